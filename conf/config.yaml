@@ -1,0 +1,22 @@
+defaults:
+  - schema/settings@_here_
+  - model: resnet50
+  - quant: none
+  - backend: ort
+  - dataset: sample
+  - _self_
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+hydra:
+  job:
+    name: runner
+    chdir: false
+  run:
+    dir: ${output_dir}/runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+  sweep:
+    dir: ${output_dir}/sweeps/${now:%Y-%m-%d_%H-%M-%S_%f}
+    subdir: ${hydra.job.num}
+  callbacks:
+    sweep:
+      _target_: runner.config.sweep_hook.SweepHook

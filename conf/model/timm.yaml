@@ -1,0 +1,2 @@
+# Any timm model, by model.name
+defaults: [/schema/model/timm@_here_, _self_]

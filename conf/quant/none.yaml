@@ -1,0 +1,2 @@
+# FP32
+defaults: [/schema/quant/none@_here_, _self_]

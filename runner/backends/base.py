@@ -1,0 +1,106 @@
+"""The backend contract. Timing, batching, padding and checks are the pipeline's work, and are written once."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from runner.errors import Unsupported
+from runner.quant.profile import Profile
+from runner.tensors import Arrays, Signature
+
+
+@dataclass
+class Runtime:
+    """What a backend found in its interpreter and on this machine. All of it is in the compile stage's key."""
+
+    versions: dict[str, str]
+    device: str
+    profile: Profile | None = None
+    # Set when artifacts can be built here but not run: says what is missing.
+    absent: str | None = None
+    traits: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Source:
+    """The model, as one run asks for it."""
+
+    signature: Signature
+    batch_size: int
+    kind: str  # the quantizer's
+    runtime: Runtime
+    # The model source and its export folder, for backends that take another form than ONNX.
+    model: Any
+    exported: Path
+    # A folder that outlives the run, for this runtime's own tuning and kernel caches on this device.
+    store: Path
+
+    @property
+    def input_shape(self) -> list[int]:
+        return [self.batch_size, *self.signature.input.shape]
+
+
+@dataclass
+class Placement:
+    """Where, and in which precision, the model really ran."""
+
+    device: str
+    precisions: dict[str, int]  # how many compute operators (convolutions, matrix products) ran in each
+    nodes: dict[str, int] = field(default_factory=dict)  # how many nodes ran on each device, where that can vary
+    layers: dict[str, str] = field(default_factory=dict)  # each compute operator's precision
+    metrics: dict[str, float] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_layers(cls, device: str, layers: dict[str, str], **more: Any) -> "Placement":
+        return cls(device, dict(Counter(layers.values())), layers=layers, **more)
+
+
+class Session(ABC):
+    @abstractmethod
+    def run(self, inputs: Arrays) -> Arrays:
+        """Host arrays in and out, returning once the device has finished. The next call may overwrite the outputs."""
+
+    @abstractmethod
+    def placement(self, inputs: Arrays) -> Placement:
+        """Called last, after timing, so it may run the model under a profiler."""
+
+    def device_timer(self) -> Callable[[], float] | None:
+        """On a device with its own clock: what repeats the last run without copies, and gives its time in ms."""
+        return None
+
+
+@dataclass(kw_only=True)
+class Backend(ABC):
+    # The form of model that it compiles: onnx or torch.
+    accepts: ClassVar[str] = "onnx"
+    # The quantizers that it runs, and for some others the reason why not.
+    kinds: ClassVar[tuple[str, ...]]
+    refusals: ClassVar[dict[str, str]] = {}
+
+    python: str | None = None
+
+    def check(self, kind: str) -> None:
+        """Refuse bad settings and precisions that cannot work. Loads nothing heavy."""
+        if kind not in self.kinds:
+            reason = self.refusals.get(kind, f"This backend does not run quant={kind}.")
+            raise Unsupported(f"{reason} It runs: {', '.join(self.kinds)}.")
+
+    @abstractmethod
+    def probe(self, kind: str) -> Runtime:
+        """Starts every run, in the backend's interpreter: keep it quick. Raises Unsupported if it cannot work."""
+
+    def rewrites(self, kind: str, runtime: Runtime) -> list[str]:
+        """Names from `runner.graph.prepare.REWRITES`, in order."""
+        return []
+
+    @abstractmethod
+    def compile(self, graph: Path | None, source: Source, folder: Path, threads: int) -> str:
+        """Write the artifact into `folder` and return its name. `graph` is the rewritten ONNX, with fixed shapes."""
+
+    @abstractmethod
+    def open(self, artifact: Path, source: Source, threads: int, folder: Path) -> Session:
+        """Files that the session leaves in `folder` become artifacts of the run."""

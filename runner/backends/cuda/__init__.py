@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: finding one, and its memory, stream and clock."""

@@ -1,0 +1,109 @@
+"""An ONNX Runtime session on exactly the provider that was asked for."""
+
+import json
+import re
+import tempfile
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.backends.base import Placement, Session
+from runner.errors import Unsupported
+from runner.tensors import Arrays
+
+CPU = "CPUExecutionProvider"
+COMPUTE = re.compile("Conv|Gemm|MatMul")
+PRECISIONS = {"float": "fp32", "float16": "fp16", "bfloat16": "bf16", "uint8": "int8", "int8": "int8"}
+
+
+def import_runtime(hint: str) -> Any:
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise Unsupported(f"ONNX Runtime does not import in this backend's interpreter ({error}). {hint}") from error
+    return onnxruntime
+
+
+def session_options(threads: int) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
+    # Merging two Q/DQ pairs into one changes values.
+    options.add_session_config_entry("session.disable_double_qdq_remover", "1")
+    return options
+
+
+def create(graph: Path, options: Any, provider: str = CPU, provider_options: dict[str, str] | None = None) -> Any:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(
+        str(graph), options, providers=[provider], provider_options=[provider_options or {}], enable_fallback=0
+    )
+    # ONNX Runtime only warns when a provider does not start, and then runs on the CPU.
+    if provider not in session.get_providers():
+        raise Unsupported(f"{provider} is installed but did not start: its driver or device is missing.")
+    session.disable_fallback()
+    return session
+
+
+@dataclass
+class Kernel:
+    name: str
+    operator: str
+    provider: str
+    precision: str
+    microseconds: float
+
+    @property
+    def computes(self) -> bool:
+        return COMPUTE.search(self.operator) is not None
+
+
+def read_profile(path: Path) -> list[Kernel]:
+    """The nodes of a profile. Every build of ONNX Runtime writes one; not every build reports graph assignment."""
+    kernels = {}
+    for event in json.loads(path.read_text(encoding="utf-8")):
+        if event.get("cat") == "Node" and event["name"].endswith("_kernel_time"):
+            details, name = event["args"], event["name"].removesuffix("_kernel_time")
+            dtype = next((key for typed in details.get("input_type_shape", []) for key in typed), "unknown")
+            # These take floats, and quantize them inside the kernel.
+            precision = "int8" if details["op_name"].startswith("DynamicQuantize") else PRECISIONS.get(dtype, dtype)
+            kernel = Kernel(name, details["op_name"], details["provider"], precision, event["dur"])
+            kernels[details.get("node_index", name)] = kernel
+    return list(kernels.values())
+
+
+class OrtSession(Session):
+    def __init__(
+        self,
+        graph: Path,
+        options: Any,
+        device: str,
+        provider: str = CPU,
+        provider_options: dict[str, str] | None = None,
+    ) -> None:
+        self._device = device
+        options.enable_profiling = True
+        options.profile_file_prefix = str(Path(tempfile.mkdtemp()) / "profile")
+        self._session = create(graph, options, provider, provider_options)
+        self._names = [output.name for output in self._session.get_outputs()]
+        self._kernels: list[Kernel] | None = None
+
+    def run(self, inputs: Arrays) -> Arrays:
+        outputs = self._session.run(self._names, inputs)
+        if self._kernels is None:  # the first call of this very session is profiled, and no later one
+            self._kernels = read_profile(Path(self._session.end_profiling()))
+        return dict(zip(self._names, outputs, strict=True))
+
+    def kernels(self, inputs: Arrays) -> list[Kernel]:
+        if self._kernels is None:
+            self.run(inputs)
+        return self._kernels or []
+
+    def placement(self, inputs: Arrays) -> Placement:
+        kernels = self.kernels(inputs)
+        layers = {kernel.name: kernel.precision for kernel in kernels if kernel.computes}
+        return Placement.of_layers(self._device, layers, nodes=dict(Counter(kernel.provider for kernel in kernels)))

@@ -1,0 +1,92 @@
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from runner.backends.base import Backend, Runtime, Session, Source
+from runner.backends.cuda import driver
+from runner.backends.cuda.stream import Library, open_stream
+from runner.backends.trt.library import import_tensorrt, is_rtx, make_logger, save_cache
+from runner.backends.trt.session import TrtSession
+from runner.errors import RunError, Unsupported
+from runner.libraries import install_hint
+from runner.quant.profile import Profile
+
+ENGINE = "model.engine"
+TIMING_CACHE = "timing.cache"
+
+
+@dataclass(kw_only=True)
+class Trt(Backend):
+    """A strongly typed engine: each layer's precision comes from the graph."""
+
+    kinds: ClassVar[tuple[str, ...]] = ("none", "fp16", "int8", "xint8")
+
+    device: int = 0
+    cuda: Library = Library.auto
+    workspace_mb: int | None = None
+    optimization_level: int = 3
+
+    def check(self, kind: str) -> None:
+        super().check(kind)
+        if not 0 <= self.optimization_level <= 5:
+            raise RunError(f"backend.optimization_level must be from 0 to 5, not {self.optimization_level}.")
+        if self.workspace_mb is not None and self.workspace_mb < 0:
+            raise RunError(f"backend.workspace_mb must not be negative: {self.workspace_mb}.")
+
+    def probe(self, kind: str) -> Runtime:
+        gpu = driver.find_gpu(self.device)
+        trt = import_tensorrt(gpu is not None)
+        if gpu is None and not is_rtx(trt):
+            raise Unsupported(f"{driver.NO_GPU} Only TensorRT for RTX builds without one. {install_hint('trt')}")
+        return Runtime(
+            versions={trt.__name__: trt.__version__},
+            device=gpu.describe() if gpu else "NVIDIA RTX GPUs of compute capability 8.6 or later",
+            profile=Profile(symmetric=True, weight_limit=127, around_operators=False),
+            absent=None if gpu else driver.NO_GPU,
+            traits={"gpu": asdict(gpu), "cuda": self.cuda.resolve().name} if gpu else {},
+        )
+
+    def rewrites(self, kind: str, runtime: Runtime) -> list[str]:
+        return ["sign_activations", "fold_biases"]
+
+    def compile(self, graph: Path | None, source: Source, folder: Path, threads: int) -> str:
+        has_gpu = source.runtime.absent is None
+        trt = import_tensorrt(has_gpu)
+        if has_gpu:
+            driver.activate(self.device)
+        logger = make_logger(trt)
+        builder = trt.Builder(logger)
+        network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        parser = trt.OnnxParser(network, logger)  # owns the weights until the engine is built
+        if not parser.parse_from_file(str(graph)):
+            error = parser.get_error(0)
+            raise Unsupported(f"TensorRT cannot take {error.node_operator()} '{error.node_name()}': {error.desc()}")
+        config = self._configure(trt, builder, has_gpu)
+        timings = None
+        if not is_rtx(trt):  # TensorRT for RTX times nothing while it builds
+            path = source.store / TIMING_CACHE
+            timings = config.create_timing_cache(path.read_bytes() if path.exists() else b"")
+            config.set_timing_cache(timings, False)
+        engine = builder.build_serialized_network(network, config)
+        if engine is None:
+            raise RunError(f"TensorRT could not build the engine: {logger.cause()}")
+        if timings is not None:
+            save_cache(source.store / TIMING_CACHE, config.get_timing_cache().serialize())
+        (folder / ENGINE).write_bytes(engine)
+        return ENGINE
+
+    def _configure(self, trt: Any, builder: Any, has_gpu: bool) -> Any:
+        config = builder.create_builder_config()
+        config.clear_flag(trt.BuilderFlag.TF32)  # on by default, and not FP32
+        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # for each layer's precision
+        config.builder_optimization_level = self.optimization_level
+        if self.workspace_mb is not None:
+            config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, self.workspace_mb * 10**6)
+        if is_rtx(trt) and has_gpu:
+            config.num_compute_capabilities = 1
+            if not config.set_compute_capability(trt.ComputeCapability.CURRENT, 0):
+                raise Unsupported("TensorRT for RTX does not build for this GPU. Run: pip install tensorrt")
+        return config
+
+    def open(self, artifact: Path, source: Source, threads: int, folder: Path) -> Session:
+        return TrtSession(import_tensorrt(has_gpu=True), open_stream(self.cuda, self.device), artifact, source, folder)

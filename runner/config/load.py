@@ -1,0 +1,93 @@
+"""Turns Hydra's composed config into `Settings`. DictConfig goes no further than this."""
+
+from dataclasses import fields, is_dataclass
+from typing import Any, cast
+
+from hydra.core.global_hydra import GlobalHydra
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from runner.config.schemas import GROUPS
+from runner.config.settings import Settings
+from runner.datasets.preprocess import NAMED_SETS
+from runner.errors import RunError, did_you_mean, first_line
+
+
+def load_settings(config: DictConfig, choices: dict[str, str]) -> Settings:
+    """Merged into fresh schemas, because Hydra accepts any key that is written as +key=value."""
+    given = cast(dict[str, Any], OmegaConf.to_container(config, enum_to_str=True))
+    try:
+        fresh = OmegaConf.structured(Settings)
+        for group in GROUPS:
+            schema = OmegaConf.get_type(config, group)
+            if not is_dataclass(schema):
+                raise RunError(f"The file of {group}={choices[group]} must start with defaults that name its schema.")
+            fresh[group] = schema
+        _refuse_unknown_keys(given, fresh)
+        merged = OmegaConf.merge(fresh, _with_preprocess_apart(given, fresh))
+        for group, options in _options(given["options"], choices).items():
+            _refuse_unknown_keys(options, fresh[group], f"options.{choices[group]}.")
+            merged = OmegaConf.merge(merged, {group: options})
+        settings = cast(Settings, OmegaConf.to_object(merged))
+    except MissingMandatoryValue as error:
+        key = error.full_key or ""
+        group = key.partition(".")[0]
+        raise RunError(f"{group}={choices.get(group)} needs a value for {key}.") from error
+    except OmegaConfBaseException as error:
+        raise RunError(f"{error.full_key}: {first_line(error)}") from error
+    if isinstance(settings.model.preprocess, str) and settings.model.preprocess not in NAMED_SETS:
+        settings.model.preprocess = _preset(settings.model.preprocess)
+    return settings
+
+
+def flat_settings(value: Any, prefix: str = "") -> dict[str, Any]:
+    """Every setting under its dotted key, as plain data."""
+    if is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, dict):
+        return {k: v for key, item in value.items() for k, v in flat_settings(item, f"{prefix}{key}.").items()}
+    return {prefix.rstrip("."): getattr(value, "name", value)}
+
+
+def group_choices(group: str) -> list[str]:
+    return GlobalHydra.instance().config_loader().get_group_options(group)
+
+
+def _refuse_unknown_keys(given: dict[str, Any], schema: DictConfig, prefix: str = "") -> None:
+    known = [str(key) for key in schema.keys()]  # noqa: SIM118 - iterating a DictConfig skips missing values
+    for key, value in given.items():
+        if key not in known:
+            hint = did_you_mean(key, known) or f" The keys there are: {', '.join(known) or 'none'}."
+            raise RunError(f"Unknown key '{prefix}{key}'.{hint}")
+        if isinstance(value, dict) and is_dataclass(OmegaConf.get_type(schema, key)):
+            _refuse_unknown_keys(value, schema[key], f"{prefix}{key}.")
+
+
+def _with_preprocess_apart(given: dict[str, Any], fresh: DictConfig) -> dict[str, Any]:
+    """OmegaConf cannot merge a set's name over a mapping of keys, but it can assign one."""
+    fresh.model.preprocess = given["model"]["preprocess"]
+    return given
+
+
+def _options(options: dict[str, Any], choices: dict[str, str]) -> dict[str, dict[str, Any]]:
+    """The `options.<choice>.<key>` settings that apply to this run, by group."""
+    for choice, keys in options.items():
+        if choice not in choices.values():
+            known = [name for group in GROUPS for name in group_choices(group)]
+            if choice not in known:
+                raise RunError(f"options.{choice}: there is no such choice.{did_you_mean(choice, known)}")
+        if not isinstance(keys, dict):
+            raise RunError(f"options.{choice} needs a key, as in +options.{choice}.KEY=VALUE.")
+    return {group: options[choice] for group, choice in choices.items() if choice in options}
+
+
+def _preset(name: str) -> Any:
+    loader = GlobalHydra.instance().config_loader()
+    presets = group_choices("model")
+    if name in presets:
+        model = loader.load_configuration("config", [f"model={name}"], RunMode.RUN).model
+        if not OmegaConf.missing_keys(model):
+            return OmegaConf.to_object(model)
+    hint = did_you_mean(name, [known for known in (*NAMED_SETS, *presets) if known != name])
+    raise RunError(f"model.preprocess='{name}' is not {', '.join(NAMED_SETS)} or the name of a model preset.{hint}")

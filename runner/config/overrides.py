@@ -1,0 +1,50 @@
+"""The command line's overrides, and Hydra's complaints about them."""
+
+import re
+from collections.abc import Iterable
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+
+from runner.errors import did_you_mean, first_line
+
+
+def as_text_where_needed(argument: str) -> str:
+    """Quote a value that Hydra's grammar refuses, such as a path with accents or brackets."""
+    key, equals, value = argument.partition("=")
+    if argument.startswith("-") or not equals or value.startswith(("[", "{", "'", '"')):
+        return argument
+    try:
+        OverridesParser.create().parse_override(argument)
+    except HydraException:
+        return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+    return argument
+
+
+def swept_keys(overrides: Iterable[str]) -> list[str]:
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    return [override.key_or_group for override in parsed if override.is_sweep_override()]
+
+
+def explain(error: HydraException, known_keys: Iterable[str]) -> str:
+    """One line. Hydra's own advice for a misspelt key is to add it with a plus sign, which would only hide it."""
+    text = str(error)
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        return f"There is no {group} '{name}'.{did_you_mean(name, error.options)} Choices: {', '.join(error.options)}."
+    if unknown := re.match(r"Could not override '([^']+)'", text):
+        key, known = unknown.group(1), list(known_keys)
+        if key in known:
+            return f"The key '{key}' does not belong to every chosen {key.partition('.')[0]}. " + (
+                f"In a sweep, set it for one choice with +options.CHOICE.{key.partition('.')[2]}=VALUE."
+            )
+        if key.startswith("options."):
+            return f"Options take a plus sign: +{key}=VALUE."
+        return f"Unknown key '{key}'.{did_you_mean(key, known)}"
+    if isinstance(error, OverrideParseException):
+        return f"Cannot read '{error.override}': {first_line(error)}. Settings are written as key=value."
+    if text.startswith("Ambiguous value"):
+        return f"{first_line(error)}. To sweep over the values add --multirun; to keep the comma, quote the value."
+    cause = f": {first_line(error.__cause__)}" if error.__cause__ else ""
+    return f"{first_line(error)}{cause}"

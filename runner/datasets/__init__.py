@@ -1,0 +1,1 @@
+"""Where pictures and labels come from, and how they become model inputs."""

@@ -1,0 +1,21 @@
+from dataclasses import dataclass
+
+from runner.datasets.base import Dataset, Listing
+from runner.datasets.files import find_pictures
+from runner.errors import first_few
+
+
+@dataclass(kw_only=True)
+class Folder(Dataset):
+    """One subfolder per class, named by WordNet id, class name or number."""
+
+    path: str
+
+    def list_samples(self, seed: int) -> Listing:
+        samples = find_pictures("dataset.path", self.path)
+        labelled = [sample for sample in samples if sample.label is not None]
+        if not labelled:
+            return Listing(samples, ["dataset.path has no class subfolders, so its pictures count as unlabelled."])
+        if loose := [sample.id for sample in samples if sample.label is None]:
+            return Listing(labelled, [f"Pictures outside every class folder are not scored: {first_few(loose)}."])
+        return Listing(labelled)

@@ -1,0 +1,150 @@
+"""How a picture becomes a model's input: resize and crop once, then normalize at each use."""
+
+from dataclasses import dataclass, replace
+from math import floor
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from runner.errors import RunError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")
+
+
+@dataclass
+class Geometry:
+    resize: int | list[int]  # the shorter side, or an exact height and width
+    crop: list[int]  # height and width, taken from the centre
+    interpolation: str
+    channels: int
+
+    def apply(self, picture: "Image") -> np.ndarray:
+        """An 8-bit array of channels, height and width. Sizes round as in torchvision, pixel for pixel."""
+        from PIL.Image import Resampling
+
+        picture = picture.convert("RGB" if self.channels == 3 else "L")
+        height, width = self._resized(picture.height, picture.width)
+        picture = picture.resize((width, height), Resampling[self.interpolation.upper()])
+        top, left = round((height - self.crop[0]) / 2), round((width - self.crop[1]) / 2)
+        picture = picture.crop((left, top, left + self.crop[1], top + self.crop[0]))
+        return np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
+
+    def _resized(self, height: int, width: int) -> tuple[int, int]:
+        if isinstance(self.resize, list):
+            return self.resize[0], self.resize[1]
+        if self.crop[0] != self.crop[1]:  # cover an oblong crop with the margin that its shorter side has
+            margin = self.resize / min(self.crop)
+            factor = max(self.crop[0] / height, self.crop[1] / width) * margin
+            return round(height * factor), round(width * factor)
+        longer = int(self.resize * max(height, width) / min(height, width))
+        return (self.resize, longer) if height <= width else (longer, self.resize)
+
+
+@dataclass
+class Preprocess:
+    """The input is (pixel * scale - mean) / std, with mean and std listed in `channel_order`."""
+
+    resize: int | list[int]
+    crop: list[int]
+    interpolation: str
+    scale: float
+    mean: list[float]
+    std: list[float]
+    channel_order: str = "rgb"
+
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry(self.resize, self.crop, self.interpolation, len(self.mean))
+
+    @property
+    def input_shape(self) -> list[int]:
+        return [len(self.mean), *self.crop]
+
+    def normalize(self, pixels: np.ndarray) -> np.ndarray:
+        """From a batch of 8-bit RGB arrays to the model's float input."""
+        if self.channel_order == "bgr":
+            pixels = pixels[:, ::-1]
+        mean, std = (np.array(values, np.float32)[:, None, None] for values in (self.mean, self.std))
+        batch = pixels.astype(np.float32, order="C")
+        batch /= np.float32(1 / self.scale)  # divided, as torchvision does, to give the same bits
+        batch -= mean
+        batch /= std
+        return batch
+
+    def at_size(self, size: list[int]) -> "Preprocess":
+        """The same field of view at another input size."""
+        if isinstance(self.resize, list):
+            resize = [floor(r * new / old) for r, new, old in zip(self.resize, size, self.crop, strict=True)]
+            return replace(self, crop=size, resize=resize)
+        return replace(self, crop=size, resize=floor(self.resize * min(size) / min(self.crop)))
+
+    def with_overrides(self, overrides: dict[str, Any]) -> "Preprocess":
+        channels = len(self.mean)
+        changes = dict(overrides)
+        for key in ("mean", "std"):
+            if key in changes:
+                values = changes[key] if isinstance(changes[key], list) else [changes[key]] * channels
+                if len(values) != channels:
+                    raise RunError(f"model.preprocess.{key} needs {channels} values, one per channel: {values}")
+                changes[key] = [float(value) for value in values]
+        result = replace(self, **changes)
+        limits = result.resize if isinstance(result.resize, list) else [result.resize]
+        needs = result.crop if isinstance(result.resize, list) else [min(result.crop)]
+        if any(limit < need for limit, need in zip(limits, needs, strict=True)):
+            raise RunError(f"model.preprocess.resize={result.resize} is smaller than the crop, {result.crop}.")
+        return result
+
+    def describe(self) -> str:
+        def short(values: list[float]) -> str:
+            return "/".join(f"{value:.4g}" for value in values)
+
+        resize = "x".join(map(str, self.resize)) if isinstance(self.resize, list) else self.resize
+        return (
+            f"resize {resize} {self.interpolation}, crop {self.crop[0]}x{self.crop[1]}, {self.channel_order.upper()}, "
+            f"/{1 / self.scale:.4g}, mean {short(self.mean)}, std {short(self.std)}"
+        )
+
+
+def named_set(name: str, size: list[int]) -> Preprocess:
+    """`imagenet` or `raw`, for a model whose input has this height and width."""
+    if name == "raw":
+        return Preprocess(list(size), list(size), "bilinear", 1.0, [0.0] * 3, [1.0] * 3)
+    usual = Preprocess(256, [224, 224], "bilinear", 1 / 255, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    return usual.at_size(size)
+
+
+NAMED_SETS = ("imagenet", "raw")
+
+
+def checked_overrides(given: dict[str, Any]) -> dict[str, Any]:
+    """The keys of `model.preprocess` that the user set, refused where a value is of the wrong kind."""
+
+    def size(value: Any) -> bool:
+        sides = value if isinstance(value, list) and len(value) == 2 else [value]
+        return all(type(side) is int and side > 0 for side in sides)
+
+    def numbers(value: Any) -> bool:
+        return all(type(item) in (int, float) for item in (value if isinstance(value, list) else [value]))
+
+    rules = {
+        "resize": (size, "a size in pixels, or [height,width]"),
+        "crop": (size, "a size in pixels, or [height,width]"),
+        "interpolation": (lambda value: value in INTERPOLATIONS, f"one of {', '.join(INTERPOLATIONS)}"),
+        "scale": (lambda value: type(value) in (int, float) and value > 0, "a positive number"),
+        "mean": (numbers, "a number, or one per channel"),
+        "std": (lambda value: numbers(value) and np.all(np.array(value) > 0), "a positive number, or one per channel"),
+        "channel_order": (lambda value: value in ("rgb", "bgr"), "rgb or bgr"),
+    }
+    overrides = {key: value for key, value in given.items() if value is not None}
+    for key, value in overrides.items():
+        if key not in rules:
+            raise RunError(f"Unknown key 'model.preprocess.{key}'. The keys are: {', '.join(rules)}.")
+        accepts, expected = rules[key]
+        if not accepts(value):
+            raise RunError(f"model.preprocess.{key} must be {expected}, not {value!r}.")
+    if isinstance(overrides.get("crop"), int):
+        overrides["crop"] = [overrides["crop"]] * 2
+    return overrides

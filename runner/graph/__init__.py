@@ -1,0 +1,13 @@
+"""ONNX rewrites that keep every value, and make a graph legal or fast on a backend."""
+
+from pathlib import Path
+
+
+def prepare_file(source: Path, target: Path, batch_size: int, rewrites: list[str]) -> None:
+    """Fix the batch size and apply the named rewrites. The parent can name this without importing onnx."""
+    from runner.graph import edit, prepare
+
+    model = edit.load(source)
+    prepare.fix_batch(model, batch_size)
+    prepare.rewrite(model, rewrites)
+    edit.save(model, target)

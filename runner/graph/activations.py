@@ -1,0 +1,77 @@
+"""Rewrites of how quantized activations are stored. Each leaves alone whatever does not meet its preconditions."""
+
+import numpy as np
+import onnx_ir as ir
+
+from runner.graph import edit, qdq
+
+
+def unsign_activations(model: ir.Model) -> None:
+    """int8 to uint8, for which x86 has its fast kernels."""
+    for node in edit.nodes(model, qdq.Q):
+        if (tensor := qdq.activation(node)) and tensor.grid.zero.dtype == np.int8:
+            tensor.change(model, np.uint8, 128, tensor.low, tensor.high)
+
+
+def sign_activations(model: ir.Model) -> None:
+    """uint8 to int8. A zero point of 128 becomes 0, the only one that TensorRT takes."""
+    for node in edit.nodes(model, qdq.Q):
+        if (tensor := qdq.activation(node)) and tensor.grid.zero.dtype == np.uint8:
+            tensor.change(model, np.int8, -128, tensor.low, tensor.high)
+
+
+def clamp_after_quantizing(model: ir.Model) -> None:
+    """Turn a Relu or Clip before a Q into an integer Clip after it, so that the Q can fuse with the layer before.
+
+    Exact, because rounding keeps order.
+    """
+    if model.opset_imports[""] < 12:  # Clip takes no integers
+        return
+    for node in edit.nodes(model, qdq.Q):
+        clamp, tensor = edit.produced_by(node.inputs[0], "Relu", "Clip"), qdq.activation(node)
+        if clamp is None or tensor is None or (bounds := qdq.clamp_bounds(clamp)) is None:
+            continue
+        low, high = (int(np.clip(tensor.grid.quantize(bound), tensor.low, tensor.high)) for bound in bounds)
+        node.replace_input_with(0, clamp.inputs[0])
+        tensor.change(model, tensor.grid.zero.dtype.type, 0, low, high)
+
+
+def zero_base_activations(model: ir.Model) -> None:
+    """Store a uint8 tensor that is never negative with zero point 0.
+
+    After a symmetric quantizer's ReLU the integers then stay below 128, where no 8-bit kernel can saturate.
+    """
+    if model.opset_imports[""] < 12:
+        return
+    for node in edit.nodes(model, qdq.Q):
+        tensor = qdq.activation(node)
+        if tensor is None or tensor.grid.zero.dtype != np.uint8 or (zero := tensor.grid.zero.item()) == 0:
+            continue
+        if integer_range(tensor)[0] < zero:
+            continue
+        unclipped = tensor.grid.scale.item() * (tensor.high - zero) >= value_range(node.inputs[0])[1]
+        # Where the input cannot reach the old ceiling, the new and higher one serves as well and needs no Clip.
+        tensor.change(model, np.uint8, -zero, max(tensor.low, zero), 255 + zero if unclipped else tensor.high)
+
+
+def integer_range(tensor: qdq.Activation) -> tuple[int, int]:
+    low, high = (tensor.grid.quantize(bound) for bound in value_range(tensor.quantize.inputs[0]))
+    return int(np.clip(low, tensor.low, tensor.high)), int(np.clip(high, tensor.low, tensor.high))
+
+
+def value_range(value: ir.Value | None, depth: int = 4) -> tuple[float, float]:
+    """Bounds that hold for every input, found by looking a few nodes back."""
+    node = None if value is None else value.producer()
+    if node is None or depth == 0:
+        return -np.inf, np.inf
+    if node.op_type == qdq.DQ and (tensor := qdq.activation_behind(value)) and (own := qdq.grid(node)):
+        inner = (tensor.grid.quantize(bound) for bound in value_range(tensor.quantize.inputs[0], depth - 1))
+        low, high = own.dequantize(np.clip(list(inner), tensor.low, tensor.high))
+        return float(low), float(high)
+    if node.op_type in ("Relu", "Clip") and (bounds := qdq.clamp_bounds(node)):
+        return bounds
+    if (node.op_type in qdq.SELECTING and value is node.outputs[0]) or node.op_type == "Concat":
+        sources = node.inputs if node.op_type == "Concat" else node.inputs[:1]
+        ranges = [value_range(source, depth - 1) for source in sources]
+        return min(low for low, _ in ranges), max(high for _, high in ranges)
+    return -np.inf, np.inf

@@ -1,0 +1,41 @@
+"""Makes a 16-bit float graph computable on any processor: FP32 arithmetic, rounded to 16 bits after each operator."""
+
+import numpy as np
+import onnx_ir as ir
+
+from runner.graph import edit
+
+HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+
+
+def has_halves(model: ir.Model) -> bool:
+    return any(value.dtype in HALVES for node in model.graph for value in node.outputs)
+
+
+def spell_out_rounding(model: ir.Model) -> None:
+    """Left to itself, ONNX Runtime's CPU provider stays in FP32 between operators, and so hides overflow."""
+    for value in list(model.graph.initializers.values()):
+        if value.dtype in HALVES and (array := edit.constant(value)) is not None:
+            edit.reroute(value, edit.add_constant(model, array.astype(np.float32), "widened"))
+    for value in model.graph.inputs:
+        if value.dtype in HALVES:
+            edit.reroute(value, _cast(model, value, ir.DataType.FLOAT))
+    for node in list(model.graph):
+        for value in node.outputs:
+            if (half := value.dtype) is None or half not in HALVES:
+                continue
+            readers = list(value.uses())
+            narrow = value
+            if node.inputs and node.op_type not in ("Cast", "ConstantOfShape"):  # these set their own type
+                value.dtype = ir.DataType.FLOAT
+                narrow = _cast(model, value, half)
+            wide = _cast(model, narrow, ir.DataType.FLOAT)
+            for use in readers:
+                use.node.replace_input_with(use.idx, wide)
+            if value.is_graph_output() and narrow is not value:
+                edit.replace_output(model, list(model.graph.outputs).index(value), narrow)
+    edit.tidy(model)
+
+
+def _cast(model: ir.Model, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+    return edit.add_node(model, "Cast", [value], dtype, {"to": int(dtype)})

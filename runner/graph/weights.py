@@ -1,0 +1,53 @@
+"""Rewrites of how quantized weights and biases are stored. Each leaves alone whatever fails its preconditions."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from runner.graph import edit, qdq
+from runner.graph.activations import integer_range
+
+
+def fold_biases(model: ir.Model) -> None:
+    """Quantized biases to float constants, which is how TensorRT wants them."""
+    for node in edit.nodes(model, "Conv", "ConvTranspose", "Gemm"):
+        if stored := qdq.stored_constant(edit.input_of(node, 2)):
+            integers, grid = stored
+            node.replace_input_with(2, edit.add_constant(model, grid.dequantize(integers), "bias"))
+
+
+def widen_biases(model: ir.Model) -> None:
+    """Narrow biases to int32 at the accumulator's scale, without which a layer does not fuse into an integer kernel."""
+    for node in edit.nodes(model, "Conv", "Gemm"):
+        source = qdq.grid(edit.produced_by(node.inputs[0], qdq.DQ))
+        weight, bias = qdq.stored_constant(node.inputs[1]), qdq.stored_constant(edit.input_of(node, 2))
+        if not (source and weight and bias and source.per_tensor) or bias[0].dtype == np.int32 or bias[0].ndim != 1:
+            continue
+        if not weight[1].per_tensor and weight[1].axis != qdq.output_channel_axis(node):
+            continue
+        scale = np.asarray(source.scale.reshape(()) * weight[1].scale)
+        values = bias[1].dequantize(bias[0])
+        integers = np.rint(values.astype(np.float64) / scale)
+        if np.abs(integers).max() >= 2**30:  # leave the accumulator room
+            continue
+        wide = qdq.Grid(scale, np.zeros(scale.shape, np.int32), 0)
+        if np.array_equal(wide.dequantize(integers.astype(np.int32)), values):
+            node.replace_input_with(2, qdq.add_stored_constant(model, integers.astype(np.int32), wide, "bias"))
+
+
+def avoid_saturation(model: ir.Model) -> None:
+    """int8 weights to uint8 wherever uint8 x int8 could overflow.
+
+    Without VNNI, x86 adds two such products in 16 bits and saturates silently. uint8 x uint8 is slower, and exact.
+    """
+    for node in edit.nodes(model, *qdq.WEIGHTED):
+        weight = qdq.stored_constant(node.inputs[1])
+        if weight is None or weight[0].dtype != np.int8:
+            continue
+        integers, grid = weight
+        source = qdq.activation_behind(node.inputs[0])
+        largest = integer_range(source)[1] if source and source.grid.zero.dtype == np.uint8 else 255
+        if 2 * largest * np.abs(integers.astype(np.int16)).max().item() > 2**15 - 1:
+            unsigned, zero = ((array.astype(np.int16) + 128).astype(np.uint8) for array in (integers, grid.zero))
+            node.replace_input_with(1, qdq.add_stored_constant(model, unsigned, replace(grid, zero=zero), "weight"))

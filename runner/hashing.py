@@ -1,0 +1,37 @@
+"""Content hashes that are the same on every platform."""
+
+import hashlib
+import json
+from dataclasses import asdict, is_dataclass
+from enum import Enum
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+
+def hash_value(value: object) -> str:
+    """Hash JSON-like data, which may hold dataclasses and enums. Paths are refused: hash their content."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=_plain).encode()).hexdigest()
+
+
+def hash_file(path: Path) -> str:
+    status = path.stat()
+    return _hash_file(str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@cache
+def _hash_file(path: str, *version: int) -> str:
+    """Remembered within one process only, so that a sweep reads each file once."""
+    digest = hashlib.sha256()
+    with Path(path).open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, Enum):
+        return value.name
+    if is_dataclass(value) and not isinstance(value, type):
+        return {"@": type(value).__qualname__, **asdict(value)}
+    raise TypeError(f"cannot hash a {type(value).__name__}")

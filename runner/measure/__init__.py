@@ -1,0 +1,1 @@
+"""The timing loop, statistics and the machine's description."""

@@ -1,0 +1,79 @@
+"""Keeps runs from disturbing each other's timings, and notices when something else did."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+
+import psutil
+from filelock import ReadWriteLock, Timeout
+
+BUSY_SHARE = 0.15
+
+
+class MachineTurn:
+    """Any number of runs may work at once, but one that measures has the machine to itself."""
+
+    def __init__(self, on_wait: Callable[[], None] = lambda: None) -> None:
+        folder = Path(tempfile.gettempdir()) / "vision-deploy-runner"
+        path = folder / "machine.lock"
+        folder.mkdir(exist_ok=True)
+        if not path.exists():
+            path.touch()
+        with suppress(PermissionError):  # another user made them, and has opened them to all already
+            folder.chmod(0o777)
+            path.chmod(0o666)
+        self._lock = ReadWriteLock(path)
+        self._on_wait = on_wait
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        self._take(self._lock.acquire_read)
+        try:
+            yield
+        finally:
+            self._lock.release(force=True)
+
+    @contextmanager
+    def measuring(self) -> Iterator[None]:
+        """Only inside `working`, and never while holding a cache lock that a working run may wait for."""
+        self._lock.release()
+        self._take(self._lock.acquire_write)
+        try:
+            yield
+        finally:
+            self._lock.release()
+            self._take(self._lock.acquire_read)
+
+    def _take(self, acquire: Callable[..., object]) -> None:
+        while True:
+            try:
+                acquire(timeout=1)  # in short waits, because SQLite's own wait does not hear Ctrl-C
+                return
+            except Timeout:
+                self._on_wait()
+
+
+@dataclass
+class CpuSnapshot:
+    at: float
+    cores: int
+    others_seconds: float
+
+    @classmethod
+    def take(cls, worker: int) -> "CpuSnapshot":
+        """CPU time spent so far on the worker's cores by anything but the worker, a hypervisor's steal included."""
+        process = psutil.Process(worker)
+        times = psutil.cpu_times(percpu=True)
+        if hasattr(process, "cpu_affinity"):
+            times = [times[core] for core in process.cpu_affinity() if core < len(times)]
+        kinds = ("user", "nice", "system", "steal")
+        busy = sum(getattr(core, kind, 0.0) for core in times for kind in kinds)
+        # On Windows a virtual environment's python.exe is a launcher, and its child does the work.
+        own = sum(sum(member.cpu_times()[:2]) for member in (process, *process.children(recursive=True)))
+        return cls(monotonic(), len(times), busy - own)
+
+    def others_share_since(self, start: "CpuSnapshot") -> float:
+        return max(0.0, self.others_seconds - start.others_seconds) / ((self.at - start.at) * self.cores)

@@ -1,0 +1,86 @@
+"""What this machine is. Backend workers import this, so the top level needs only the standard library."""
+
+import platform
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+
+@dataclass
+class Machine:
+    host: str
+    system: str
+    python: str
+    processor: str
+    features: list[str]
+    cores: int
+    memory_gb: float
+
+
+def describe() -> Machine:
+    import psutil
+
+    return Machine(
+        host=platform.node(),
+        system=platform.platform(),
+        python=platform.python_version(),
+        processor=processor_name(),
+        features=processor_features(),
+        cores=usable_cores(),
+        memory_gb=round(psutil.virtual_memory().total / 1e9, 1),
+    )
+
+
+def usable_cores() -> int:
+    """Physical cores, capped by this process's CPU affinity and its container's quota."""
+    import joblib
+
+    return min(joblib.cpu_count(), joblib.cpu_count(only_physical_cores=True))
+
+
+@cache
+def processor_name() -> str:
+    if sys.platform == "win32":
+        import winreg
+
+        with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, r"HARDWARE\DESCRIPTION\System\CentralProcessor\0") as key:
+            return winreg.QueryValueEx(key, "ProcessorNameString")[0].strip()
+    if sys.platform == "darwin":
+        return subprocess.check_output(["sysctl", "-n", "machdep.cpu.brand_string"], text=True).strip()
+    return _proc_field("/proc/cpuinfo", "model name") or platform.machine()
+
+
+def processor_features() -> list[str]:
+    """Instruction sets under NumPy's names, such as AVX2 and AVX512VNNI."""
+    import numpy as np
+
+    core = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
+    features = import_module(f"{core}._multiarray_umath").__cpu_features__
+    return sorted(name for name, present in features.items() if present)
+
+
+def peak_memory_mb() -> float:
+    """This process's peak resident memory."""
+    if sys.platform == "win32":
+        import ctypes
+
+        # PROCESS_MEMORY_COUNTERS: two 32-bit fields, then eight sizes, of which the first is the peak working set.
+        counters = (ctypes.c_uint64 * 9)()
+        this_process = ctypes.c_void_p(-1)
+        if not ctypes.windll.psapi.GetProcessMemoryInfo(this_process, counters, ctypes.sizeof(counters)):
+            raise ctypes.WinError()
+        return counters[1] / 1e6
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    # Linux: ru_maxrss starts at the parent's size, and VmHWM does not.
+    return int(_proc_field("/proc/self/status", "VmHWM").split()[0]) * 1024 / 1e6
+
+
+def _proc_field(path: str, name: str) -> str:
+    fields = (line.partition(":") for line in Path(path).read_text(encoding="utf-8").splitlines())
+    return next((value.strip() for key, _, value in fields if key.strip() == name), "")

@@ -1,0 +1,52 @@
+"""From raw samples and counts to the figures that are reported."""
+
+from math import sqrt
+from statistics import NormalDist, median
+
+import numpy as np
+
+from runner.measure.timing import Timings
+
+Z95 = NormalDist().inv_cdf(0.975)
+NOISY_SPREAD = 0.10
+
+
+def percentiles(timings: Timings, prefix: str) -> dict[str, float]:
+    """The mean, and each percentile that the slowest sample exceeds with 95% confidence (p90: 29 samples; p99: 299)."""
+    samples = timings.samples_ms
+    figures = {f"{prefix}_mean_ms": float(np.mean(samples))}
+    for rank in (50, 90, 99):
+        if (rank / 100) ** len(samples) <= 0.05:
+            figures[f"{prefix}_p{rank}_ms"] = float(np.percentile(samples, rank))
+    return figures
+
+
+def timing_warnings(timings: Timings) -> list[str]:
+    warnings = []
+    if not timings.warmed_up:
+        warnings.append("Latency had not settled when the warm-up ended.")
+    medians = [median(samples) for samples in timings.rounds_ms]
+    spread = (max(medians) - min(medians)) / median(medians)
+    if spread > NOISY_SPREAD:
+        warnings.append(
+            f"Timing is noisy: the rounds' medians differ by {spread:.0%}. "
+            "Quiet the machine, or raise measure.duration."
+        )
+    return warnings
+
+
+def proportion_interval(count: int, total: int) -> tuple[float, float]:
+    """Wilson's 95% interval."""
+    centre = (count + Z95**2 / 2) / (total + Z95**2)
+    half = Z95 * sqrt(count * (total - count) / total + Z95**2 / 4) / (total + Z95**2)
+    return max(0.0, centre - half), min(1.0, centre + half)
+
+
+def paired_drop_interval(lost: int, gained: int, total: int) -> tuple[float, float]:
+    """The 95% interval of (lost - gained) / total, from the pictures on which two models disagree.
+
+    Bonett and Price's adjustment adds one picture of each kind, which keeps the coverage when there are few.
+    """
+    loss, gain = (lost + 1) / (total + 2), (gained + 1) / (total + 2)
+    half = Z95 * sqrt((loss + gain - (loss - gain) ** 2) / (total + 2))
+    return max(-1.0, loss - gain - half), min(1.0, loss - gain + half)

@@ -1,0 +1,86 @@
+"""The stage that is never cached: the backend evaluates and times the model, with the machine to itself."""
+
+import shutil
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+import psutil
+
+from runner.backends.base import Placement, Source
+from runner.datasets.inputs import Inputs
+from runner.errors import RunError
+from runner.measure.contention import BUSY_SHARE, CpuSnapshot
+from runner.measure.statistics import percentiles, timing_warnings
+from runner.pipeline.execute import Execution, run_backend
+from runner.pipeline.record import TIMINGS, write_json
+from runner.pipeline.workshop import Workshop
+from runner.progress import Event
+from runner.report.plots import plot_latency
+from runner.tasks.outputs import Outputs
+
+
+def execute(shop: Workshop, artifact: Path, source: Source, inputs: Inputs, scratch: Path) -> tuple[Execution, Outputs]:
+    backend, duration = shop.settings.backend, shop.settings.measure.duration
+    snapshots: list[CpuSnapshot] = []
+
+    def watch(pid: int, event: Event) -> None:
+        if len(snapshots) == (0 if event.timing else 1):  # as timing starts, and as it ends
+            with suppress(psutil.Error):
+                snapshots.append(CpuSnapshot.take(pid))
+        shop.live.watch(pid, event)
+
+    (scratch / "session").mkdir()
+    with shop.turn.measuring(), shop.timed("execute"):
+        worker = shop.worker("execute", backend.python)
+        worker.watch = watch
+        try:
+            execution = worker.call(run_backend, backend, artifact, source, inputs, shop.threads, duration, scratch)
+        finally:
+            if any((scratch / "session").iterdir()):
+                shop.record.artifacts["backend_files"] = str(shutil.move(scratch / "session", shop.folder / "backend"))
+    # The kernel counts CPU time in hundredths of a second, which says little about a shorter span.
+    if len(snapshots) == 2 and snapshots[1].at - snapshots[0].at > 0.5:
+        share = snapshots[1].others_share_since(snapshots[0])
+        shop.record.execution["others_cpu_share"] = round(share, 3)
+        if share > BUSY_SHARE:
+            shop.record.warnings.append(
+                f"The machine was busy: other work took {share:.0%} of its cores during timing."
+            )
+    return execution, Outputs(scratch, source.signature, list(range(len(inputs.rows))))
+
+
+def note_placement(shop: Workshop, placement: Placement) -> None:
+    record, wanted = shop.record, shop.settings.quant.precision
+    record.execution |= {"device": placement.device, "precision": wanted, "operators": placement.precisions}
+    record.execution |= {"nodes": placement.nodes, "layers": placement.layers}
+    record.warnings += placement.warnings
+    total, ran = sum(placement.precisions.values()), placement.precisions.get(wanted, 0)
+    if not total or "unknown" in placement.precisions:
+        record.warnings.append(f"The runtime does not say which layers really ran in {wanted}.")
+        return
+    others = ", ".join(f"{count} in {name}" for name, count in placement.precisions.items() if name != wanted)
+    if not ran:
+        raise RunError(f"No compute operator ran in {wanted} ({others}), so the timings are not those of {wanted}.")
+    record.metrics["precision_share"] = ran / total
+    if others:
+        record.warnings.append(f"Of {total} compute operators, {ran} ran in {wanted}, {others}.")
+
+
+def note_timings(shop: Workshop, execution: Execution) -> None:
+    record = shop.record
+    record.metrics |= percentiles(execution.timings, "latency") | execution.placement.metrics
+    record.metrics |= {
+        "latency_samples": len(execution.timings.samples_ms),
+        "throughput": shop.settings.batch_size * 1000 / record.metrics["latency_mean_ms"],
+        "peak_memory_mb": execution.peak_memory_mb,
+        "load_seconds": execution.load_seconds,
+    }
+    record.warnings += timing_warnings(execution.timings)
+    raw = {"latency": asdict(execution.timings)}
+    if execution.device_timings:
+        record.metrics |= percentiles(execution.device_timings, "device_latency")
+        raw["device_latency"] = asdict(execution.device_timings)
+    write_json(shop.folder / TIMINGS, raw)
+    record.artifacts["timings"] = str(shop.folder / TIMINGS)
+    record.artifacts["latency_plot"] = str(plot_latency(record))

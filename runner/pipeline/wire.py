@@ -1,0 +1,56 @@
+"""JSON for the values that cross a process boundary or rest in the cache: dataclasses, enums, paths and tuples."""
+
+import json
+from dataclasses import fields, is_dataclass
+from enum import Enum
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+
+def dumps(value: object) -> str:
+    return json.dumps(_encode(value))
+
+
+def loads(text: str) -> Any:
+    return json.loads(text, object_hook=_decode)
+
+
+def _encode(value: Any) -> object:
+    if isinstance(value, Enum):
+        return {"@enum": _name(type(value)), "member": value.name}
+    if isinstance(value, Path):
+        return {"@path": str(value)}
+    if isinstance(value, tuple):
+        return {"@tuple": [_encode(item) for item in value]}
+    if isinstance(value, list):
+        return [_encode(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _encode(item) for key, item in value.items()}
+    if is_dataclass(value):
+        return {"@class": _name(type(value)), **{f.name: _encode(getattr(value, f.name)) for f in fields(value)}}
+    if hasattr(value, "__self__"):
+        return {"@method": value.__name__, "of": _encode(value.__self__)}
+    if callable(value):
+        return {"@function": _name(value)}
+    return value
+
+
+def _decode(data: dict[str, Any]) -> object:
+    if "@enum" in data:
+        return resolve_name(data["@enum"])[data["member"]]
+    if "@path" in data:
+        return Path(data["@path"])
+    if "@tuple" in data:
+        return tuple(data["@tuple"])
+    if "@class" in data:
+        return resolve_name(data.pop("@class"))(**data)
+    if "@method" in data:
+        return getattr(data["of"], data["@method"])
+    if "@function" in data:
+        return resolve_name(data["@function"])
+    return data
+
+
+def _name(definition: Any) -> str:
+    return f"{definition.__module__}:{definition.__qualname__}"

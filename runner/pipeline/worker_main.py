@@ -1,0 +1,68 @@
+"""The worker's side: a script that reads one call from standard input and answers on standard output.
+
+It loads `runner` by path, so that any interpreter can run it without seeing the parent's site-packages.
+"""
+
+import faulthandler
+import importlib.util
+import os
+import sys
+import threading
+import traceback
+from pathlib import Path
+from typing import TextIO
+
+
+def load_runner() -> None:
+    script = Path(__file__).resolve()
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != script.parent]
+    spec = importlib.util.spec_from_file_location("runner", script.parents[1] / "__init__.py")
+    assert spec and spec.loader
+    sys.modules["runner"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["runner"])
+
+
+def take_pipes() -> tuple[TextIO, TextIO]:
+    """Keep the parent's pipes to ourselves. Whatever a library prints joins standard error, which is the log."""
+    requests, replies = os.fdopen(os.dup(0), encoding="utf-8"), os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return requests, replies
+
+
+def exit_with_parent(requests: TextIO) -> None:
+    requests.read()
+    os._exit(1)
+
+
+def main() -> None:
+    requests, replies = take_pipes()
+    faulthandler.enable()
+    load_runner()
+    from runner import progress
+    from runner.errors import RunError, Unsupported, first_line
+    from runner.pipeline import wire
+
+    def send(kind: str, value: object) -> None:
+        print(wire.dumps([kind, value]), file=replies, flush=True)
+
+    request = requests.readline()
+    threading.Thread(target=exit_with_parent, args=(requests,), daemon=True).start()
+    progress.listeners.append(lambda event: send("event", event))
+    try:
+        function, args, kwargs = wire.loads(request)
+        send("result", function(*args, **kwargs))
+    except Exception as error:
+        traceback.print_exc()
+        if isinstance(error, RunError):
+            send("unsupported" if isinstance(error, Unsupported) else "failed", str(error))
+        else:
+            send("raised", f"{type(error).__name__}: {first_line(error)}")
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # Native runtimes are slow to unload, and some crash in doing so.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""FP32 ONNX in, reduced-precision ONNX out."""

@@ -1,0 +1,55 @@
+"""What a quantizer does: FP32 ONNX in, reduced-precision ONNX out."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+from runner.datasets.inputs import Inputs
+from runner.libraries import installed
+from runner.quant.profile import Profile
+from runner.tasks.parity import FP32, Tolerance
+
+
+@dataclass
+class Job:
+    source: Path
+    target: Path
+    calibration: Inputs | None
+    profile: Profile | None
+    threads: int
+
+
+@dataclass
+class Quantized:
+    tolerance: Tolerance
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class Quant:
+    """FP32, as exported."""
+
+    # The name under which backends declare their support.
+    kind: ClassVar[str] = "none"
+    # What compute operators must run in to count as running in this precision.
+    precision: ClassVar[str] = "fp32"
+    tolerance: ClassVar[Tolerance] = FP32
+    calibrates: ClassVar[bool] = False
+    follows_profile: ClassVar[bool] = False
+
+    def check(self) -> None:
+        """Refuse bad settings. Loads nothing heavy."""
+
+    def libraries(self) -> dict[str, str]:
+        """The versions of what it uses. Raises Unsupported when something is missing."""
+        return installed("onnx", "onnx-ir", "onnxruntime", "numpy")
+
+
+@dataclass(kw_only=True)
+class GraphQuant(Quant, ABC):
+    # Layers kept in FP32: names such as `layer1.0.conv1` or `layer1`, or patterns such as `*.conv1`.
+    exclude: list[str] = field(default_factory=list)
+
+    @abstractmethod
+    def quantize(self, job: Job) -> Quantized: ...

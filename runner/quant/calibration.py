@@ -1,0 +1,47 @@
+"""Runs the calibration pictures through the FP32 graph, one at a time, and keeps only statistics."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from runner.errors import RunError
+from runner.graph import edit
+from runner.quant.base import Job
+from runner.quant.literal import open_literal
+from runner.quant.ranges import Histogram, Method
+
+
+def calibrate(
+    model: ir.Model, values: list[ir.Value], job: Job, method: Method, percentile: float, symmetric: bool
+) -> dict[ir.Value, tuple[float, float]]:
+    """The range of each value. A histogram's bins come from a first pass, so the pictures' order does not matter."""
+    outputs = list(model.graph.outputs)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        model.graph.outputs.extend(value for value in values if value not in outputs and not value.is_graph_input())
+        edit.save(model, Path(scratch) / "observed.onnx")
+        while len(model.graph.outputs) > len(outputs):
+            model.graph.outputs.pop()
+        run = open_literal(Path(scratch) / "observed.onnx", job.threads)
+
+    def observations(label: str) -> Iterator[tuple[ir.Value, np.ndarray]]:
+        assert job.calibration is not None
+        for batch in job.calibration.batches(1, label):
+            feed = {str(model.graph.inputs[0].name): batch}
+            arrays = feed | run(feed)
+            yield from ((value, arrays[str(value.name)]) for value in values)
+
+    ranges = dict.fromkeys(values, (0.0, 0.0))
+    for value, array in observations("finding ranges"):
+        low, high = float(array.min()), float(array.max())
+        if not np.isfinite([low, high]).all():
+            raise RunError(f"Calibration met NaN or infinity in '{value.name}'.")
+        ranges[value] = min(ranges[value][0], low), max(ranges[value][1], high)
+    if method is Method.minmax:
+        return ranges
+    histograms = {value: Histogram.over(*ranges[value]) for value in values}
+    for value, array in observations("filling histograms"):
+        histograms[value].add(array)
+    return {value: histogram.choose(method, percentile, symmetric) for value, histogram in histograms.items()}

@@ -1,0 +1,30 @@
+"""16-bit floats. The precision goes into the graph, since strongly typed compilers take it from nowhere else."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from runner.errors import first_few
+from runner.quant.base import GraphQuant, Job, Quantized
+from runner.tasks.parity import Rule, Tolerance
+
+
+@dataclass(kw_only=True)
+class Fp16(GraphQuant):
+    kind: ClassVar[str] = "fp16"
+    precision: ClassVar[str] = "fp16"
+    tolerance: ClassVar[Tolerance] = Tolerance(Rule.spread, 0.02)
+    onnx_type: ClassVar[str] = "FLOAT16"
+    opset: ClassVar[int] = 1
+
+    def quantize(self, job: Job) -> Quantized:
+        import onnx_ir as ir
+
+        from runner.graph import edit
+        from runner.quant.casting import cast_graph
+        from runner.quant.layers import excluded_nodes
+
+        model = edit.raise_opset(edit.load(job.source), self.opset)
+        too_large = cast_graph(model, ir.DataType[self.onnx_type], excluded_nodes(model, self.exclude))
+        edit.save(model, job.target)
+        warning = f"Layers whose constants overflow {self.precision} stay in FP32: {first_few(too_large)}."
+        return Quantized(self.tolerance, [warning] if too_large else [])

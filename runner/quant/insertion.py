@@ -1,0 +1,64 @@
+"""Writes a plan into a graph: Q/DQ pairs on activations, and weights stored per output channel."""
+
+import numpy as np
+import onnx_ir as ir
+
+from runner.graph import edit, qdq
+from runner.quant.placement import Plan
+from runner.quant.profile import Profile
+
+Ranges = dict[ir.Value, tuple[float, float]]
+
+TINY = 1e-12  # the least range: a tensor that is all zeros still needs a positive scale
+
+
+def insert_integers(model: ir.Model, plan: Plan, ranges: Ranges, profile: Profile) -> None:
+    grids = {value: _activation_grid(*ranges[plan.range_source(value)], profile.symmetric) for value in plan.readers}
+    for layer in plan.layers:
+        assert layer.inputs[0] is not None
+        _store_integer_weights(model, layer, grids[layer.inputs[0]].scale, profile.weight_limit)
+    _insert_pairs(model, plan, grids)
+
+
+def _activation_grid(low: float, high: float, symmetric: bool) -> qdq.Grid:
+    if symmetric:
+        return qdq.Grid(np.array(max(-low, high, TINY) / 127, np.float32), np.array(0, np.int8), 0)
+    scale = max(high - low, TINY) / 255
+    return qdq.Grid(np.array(scale, np.float32), np.array(round(-low / scale), np.uint8), 0)
+
+
+def _store_integer_weights(model: ir.Model, layer: ir.Node, input_scale: np.ndarray, limit: int) -> None:
+    weight, axis, largest = _channels(layer)
+    scale = largest / limit
+    bias = edit.constant(edit.input_of(layer, 2))
+    if bias is not None and bias.shape == largest.shape:
+        # A channel with next to no weights would get so fine a scale that its bias overflows int32.
+        scale = np.maximum(scale, np.abs(bias) / input_scale / 2**30).astype(np.float32)
+        grid = qdq.Grid(scale * input_scale, np.zeros(scale.shape, np.int32), 0)
+        integers = np.rint(bias.astype(np.float64) / grid.scale).astype(np.int32)
+        layer.replace_input_with(2, qdq.add_stored_constant(model, integers, grid, "bias"))
+    integers = np.rint(weight / _along(scale, axis, weight.ndim)).clip(-limit, limit).astype(np.int8)
+    grid = qdq.Grid(scale, np.zeros(scale.shape, np.int8), axis)
+    layer.replace_input_with(1, qdq.add_stored_constant(model, integers, grid, "weight"))
+
+
+def _channels(layer: ir.Node) -> tuple[np.ndarray, int, np.ndarray]:
+    """The layer's weight, its axis of output channels, and each channel's largest magnitude."""
+    weight, axis = edit.constant(layer.inputs[1]), qdq.output_channel_axis(layer)
+    assert weight is not None
+    largest = np.abs(weight).max(axis=tuple(other for other in range(weight.ndim) if other != axis))
+    return weight, axis, np.maximum(largest, np.float32(TINY))
+
+
+def _along(values: np.ndarray, axis: int, rank: int) -> np.ndarray:
+    return values.reshape([-1 if other == axis else 1 for other in range(rank)])
+
+
+def _insert_pairs(model: ir.Model, plan: Plan, grids: dict[ir.Value, qdq.Grid]) -> None:
+    for value, readers in plan.readers.items():
+        scale = edit.add_constant(model, grids[value].scale, "scale")
+        zero = edit.add_constant(model, grids[value].zero, "zero")
+        stored = edit.add_node(model, qdq.Q, [value, scale, zero], zero.dtype)
+        restored = edit.add_node(model, qdq.DQ, [stored, scale, zero], scale.dtype)
+        for node, index in readers:
+            node.replace_input_with(index, restored)

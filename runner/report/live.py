@@ -1,0 +1,54 @@
+"""The progress line, on standard error. It has no thread of its own, so nothing draws while a model is timed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+from runner.progress import Event
+
+
+class Live:
+    def __init__(self, name: str, in_sweep: bool = False) -> None:
+        self._console = Console(stderr=True)
+        self._prefix = f"{name}: " if in_sweep else ""
+        self._lists_stages = not in_sweep
+        self._progress: Progress | None = None
+        self._stage = ""
+        self._told_of_wait = False
+
+    @contextmanager
+    def stage(self, name: str, outcome: dict[str, Any] | None = None) -> Iterator[None]:
+        """Leaves a line behind where the stage has an outcome: its `seconds`, and whether it was `cached`."""
+        columns = (
+            TextColumn("  {task.description}", markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+        )
+        hidden = not self._console.is_interactive
+        self._stage = self._prefix + name
+        self._progress = Progress(*columns, console=self._console, auto_refresh=False, transient=True, disable=hidden)
+        try:
+            with self._progress:
+                self._task = self._progress.add_task(self._stage, total=None)
+                yield
+        finally:
+            self._progress = None
+        if outcome is not None and self._lists_stages:
+            took = "cached" if outcome["cached"] else f"{outcome['seconds']:.1f} s"
+            self._console.print(Text(f"  {name:<12} {took}", style="dim"))
+
+    def watch(self, pid: int, event: Event) -> None:
+        if self._progress is not None:
+            self._progress.tasks[0].total = event.total  # update() cannot take a total away
+            description = f"{self._stage}: {event.label}" if event.label else self._stage
+            self._progress.update(self._task, description=description, completed=event.done, refresh=True)
+
+    def waiting(self) -> None:
+        if not self._told_of_wait:
+            self._console.print(Text("  Waiting for another run, so that neither disturbs the other's timing.", "dim"))
+            self._told_of_wait = True

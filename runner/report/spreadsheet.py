@@ -1,0 +1,22 @@
+"""CSV files in which users' text stays text."""
+
+import csv
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+# A spreadsheet takes a cell that starts with one of these for a formula, unless an apostrophe comes first.
+GUARDED = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    with path.open("w", newline="", encoding="utf-8-sig") as file:  # without the mark, Excel garbles accents
+        writer = csv.DictWriter(file, columns)
+        writer.writeheader()
+        for row in rows:
+            writer.writerow({k: f"'{v}" if isinstance(v, str) and v.startswith(GUARDED) else v for k, v in row.items()})
+
+
+def read_csv(path: Path) -> Iterator[dict[str, str]]:
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        for row in csv.DictReader(file):
+            yield {key: value.removeprefix("'") for key, value in row.items()}
