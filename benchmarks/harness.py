@@ -28,7 +28,9 @@ def command(output_dir, folder, *overrides):
 def run(output_dir, *overrides, allow=("ok",), env=None):
     """One run's record."""
     with tempfile.TemporaryDirectory() as folder:
-        done = subprocess.run(command(output_dir, folder, *overrides), cwd=ROOT, env=env, capture_output=True, text=True)
+        done = subprocess.run(
+            command(output_dir, folder, *overrides), cwd=ROOT, env=env, capture_output=True, text=True
+        )
         if not (Path(folder) / "result.json").exists():
             sys.exit(done.stderr)
         record = json.loads((Path(folder) / "result.json").read_text(encoding="utf-8"))

@@ -42,6 +42,8 @@ for copies in (1, 10):
         figures = measure("model=resnet18", "dataset=folder", f"dataset.path='{folder}'", "measure.duration=1")
     rows.append((f"ResNet-18 on {copies * len(pictures):,} pictures", *figures))
 for quant in ("int8", "xint8"):
-    figures = measure(f"quant={quant}", f"calibration.path='{options.data}'", "calibration.samples=600", "until=quantize")
+    figures = measure(
+        f"quant={quant}", f"calibration.path='{options.data}'", "calibration.samples=600", "until=quantize"
+    )
     rows.append((f"ResNet-50 to {quant} on 600 pictures", *figures))
 print(table(("Run", "Peak of all processes", "`peak_memory_mb`", "Time"), rows))

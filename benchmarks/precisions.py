@@ -45,14 +45,24 @@ def accuracy(model):
 def speed(model):
     """Three passes over the precisions in turn, so that the machine's drift falls on all of them."""
     quants = ("none", "int8", "xint8")
-    passes = [[metrics(f"model={model}", f"quant={q}", "measure.duration=2")["latency_p50_ms"] for q in quants] for _ in range(3)]
+    passes = [
+        [metrics(f"model={model}", f"quant={q}", "measure.duration=2")["latency_p50_ms"] for q in quants]
+        for _ in range(3)
+    ]
     fp32, *others = map(median, zip(*passes, strict=True))
     return model, f"{fp32:.1f} ms", *(f"{ms:.1f} ms, {fp32 / ms:.2f} times as fast" for ms in others)
 
 
 models = ("resnet18", "resnet50")
 if options.only != "speed":
-    headers = ("Model", "Run", "Correct", "Mean drop, points", "Largest difference from the literal graph", "In integers")
+    headers = (
+        "Model",
+        "Run",
+        "Correct",
+        "Mean drop, points",
+        "Largest difference from the literal graph",
+        "In integers",
+    )
     print(table(headers, [row for model in models for row in accuracy(model)]), flush=True)
 if options.only != "accuracy":
     print(table(("Model", "FP32", "int8", "xint8"), map(speed, models)))

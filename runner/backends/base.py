@@ -51,6 +51,7 @@ class Placement:
     precisions: dict[str, int]  # how many compute operators (convolutions, matrix products) ran in each
     nodes: dict[str, int] = field(default_factory=dict)  # how many nodes ran on each device, where that can vary
     layers: dict[str, str] = field(default_factory=dict)  # each compute operator's precision
+    details: dict[str, Any] = field(default_factory=dict)  # what else the backend chose
     metrics: dict[str, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 

@@ -25,7 +25,7 @@ class MachineTurn:
         with suppress(PermissionError):  # another user made them, and has opened them to all already
             folder.chmod(0o777)
             path.chmod(0o666)
-        self._lock = ReadWriteLock(path)
+        self._lock = ReadWriteLock(path, is_singleton=False)
         self._on_wait = on_wait
 
     @contextmanager

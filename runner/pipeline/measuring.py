@@ -16,7 +16,6 @@ from runner.pipeline.execute import Execution, run_backend
 from runner.pipeline.record import TIMINGS, write_json
 from runner.pipeline.workshop import Workshop
 from runner.progress import Event
-from runner.report.plots import plot_latency
 from runner.tasks.outputs import Outputs
 
 
@@ -53,7 +52,7 @@ def execute(shop: Workshop, artifact: Path, source: Source, inputs: Inputs, scra
 def note_placement(shop: Workshop, placement: Placement) -> None:
     record, wanted = shop.record, shop.settings.quant.precision
     record.execution |= {"device": placement.device, "precision": wanted, "operators": placement.precisions}
-    record.execution |= {"nodes": placement.nodes, "layers": placement.layers}
+    record.execution |= {"nodes": placement.nodes, "layers": placement.layers} | placement.details
     record.warnings += placement.warnings
     total, ran = sum(placement.precisions.values()), placement.precisions.get(wanted, 0)
     if not total or "unknown" in placement.precisions:
@@ -83,4 +82,3 @@ def note_timings(shop: Workshop, execution: Execution) -> None:
         raw["device_latency"] = asdict(execution.device_timings)
     write_json(shop.folder / TIMINGS, raw)
     record.artifacts["timings"] = str(shop.folder / TIMINGS)
-    record.artifacts["latency_plot"] = str(plot_latency(record))

@@ -18,6 +18,7 @@ from filelock import FileLock
 from runner.errors import first_line
 from runner.pipeline.record import LOG, RESULT, Record
 from runner.report.model_store import log_model_files
+from runner.report.plots import plot_latency
 from runner.report.redaction import redact
 
 if TYPE_CHECKING:
@@ -51,6 +52,8 @@ class Tracker:
             tags = _tags(record)
             if parent:
                 tags["mlflow.parentRunId"] = parent(lambda name: self._create(name, record.started, {}))
+            if "timings" in record.artifacts:
+                record.artifacts["latency_plot"] = str(plot_latency(record))
             record.mlflow_run_id = run_id = self._create(record.name, record.started, tags)
             record.save()
             stages = {f"{name}_seconds": stage["seconds"] for name, stage in record.stages.items()}

@@ -42,7 +42,7 @@ def find_gpu(index: int) -> Gpu | None:
     if not count.value:
         return None
     if not 0 <= index < count.value:
-        raise RunError(f"backend.device={index}: this machine's GPUs are numbered 0 to {count.value - 1}.")
+        raise RunError(f"backend.device_id={index}: this machine's GPUs are numbered 0 to {count.value - 1}.")
     name = ctypes.create_string_buffer(256)
     call("cuDeviceGet", ctypes.byref(device), index)
     call("cuDeviceGetName", name, len(name), device)

@@ -21,7 +21,7 @@ class Trt(Backend):
 
     kinds: ClassVar[tuple[str, ...]] = ("none", "fp16", "int8", "xint8")
 
-    device: int = 0
+    device_id: int = 0
     cuda: Library = Library.auto
     workspace_mb: int | None = None
     optimization_level: int = 3
@@ -34,7 +34,7 @@ class Trt(Backend):
             raise RunError(f"backend.workspace_mb must not be negative: {self.workspace_mb}.")
 
     def probe(self, kind: str) -> Runtime:
-        gpu = driver.find_gpu(self.device)
+        gpu = driver.find_gpu(self.device_id)
         trt = import_tensorrt(gpu is not None)
         if gpu is None and not is_rtx(trt):
             raise Unsupported(f"{driver.NO_GPU} Only TensorRT for RTX builds without one. {install_hint('trt')}")
@@ -53,7 +53,7 @@ class Trt(Backend):
         has_gpu = source.runtime.absent is None
         trt = import_tensorrt(has_gpu)
         if has_gpu:
-            driver.activate(self.device)
+            driver.activate(self.device_id)
         logger = make_logger(trt)
         builder = trt.Builder(logger)
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
@@ -89,4 +89,6 @@ class Trt(Backend):
         return config
 
     def open(self, artifact: Path, source: Source, threads: int, folder: Path) -> Session:
-        return TrtSession(import_tensorrt(has_gpu=True), open_stream(self.cuda, self.device), artifact, source, folder)
+        return TrtSession(
+            import_tensorrt(has_gpu=True), open_stream(self.cuda, self.device_id), artifact, source, folder
+        )

@@ -1,0 +1,1 @@
+defaults: [/schema/backend/FaultyOrt@_here_, _self_]

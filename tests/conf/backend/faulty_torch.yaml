@@ -1,0 +1,1 @@
+defaults: [/schema/backend/FaultyTorch@_here_, _self_]

@@ -1,0 +1,73 @@
+"""The real runner, with real backends that have one fault put into them. Run as `python -m tests.faults`."""
+
+import ctypes
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from runner.backends.ort.cpu import Ort
+from runner.backends.torch import Torch
+
+
+def damage_graph(path):
+    """Change one weight of the first convolution."""
+    import onnx
+
+    model = onnx.load(path)
+    kernels = {tensor.name: tensor for tensor in model.graph.initializer if len(tensor.dims) >= 4}
+    stored = {node.output[0]: node.input[0] for node in model.graph.node if node.op_type == "DequantizeLinear"}
+    first = next(node for node in model.graph.node if "Conv" in node.op_type)
+    tensor = next(kernels[stored.get(name, name)] for name in first.input if stored.get(name, name) in kernels)
+    values = onnx.numpy_helper.to_array(tensor).copy()
+    flat = values.reshape(-1)
+    if values.dtype.kind == "f":
+        flat[0] += 2
+    else:
+        flat[0] ^= np.array(128, np.uint8).view(values.dtype)  # its top bit
+    tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
+    onnx.save(model, path)
+
+
+@dataclass(kw_only=True)
+class FaultyOrt(Ort):
+    fault: str = "none"
+
+    def compile(self, graph, source, folder, threads):
+        if self.fault == "segfault":
+            ctypes.string_at(0)
+        name = super().compile(graph, source, folder, threads)
+        if self.fault == "weight":
+            damage_graph(folder / name)
+        return name
+
+    def open(self, artifact, source, threads, folder):
+        if self.fault == "hang":
+            time.sleep(600)
+        session = super().open(artifact, source, threads, folder)
+        change = {"nan": lambda array: array * np.nan, "shape": lambda array: array[:, 1:]}.get(self.fault)
+        if change:
+            run = session.run
+            session.run = lambda inputs: {name: change(array) for name, array in run(inputs).items()}
+        return session
+
+
+@dataclass(kw_only=True)
+class FaultyTorch(Torch):
+    def compile(self, graph, source, folder, threads):
+        import torch
+
+        name = super().compile(graph, source, folder, threads)
+        state = torch.load(folder / name)
+        next(tensor for tensor in state.values() if tensor.ndim == 4).view(-1)[0] += 2
+        torch.save(state, folder / name)
+        return name
+
+
+if __name__ == "__main__":
+    from runner.__main__ import main
+    from runner.config.schemas import SCHEMAS
+    from tests import faults
+
+    SCHEMAS.update({f"backend/{name}": getattr(faults, name) for name in dir(faults) if name.startswith("Faulty")})
+    main()

@@ -1,0 +1,68 @@
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from runner.errors import RunError, Unsupported
+from runner.pipeline.worker import Worker
+from runner.quant.int8 import Int8
+from runner.quant.ranges import Method
+from tests.conftest import ROOT
+
+
+def chatty(value):
+    print("from Python")
+    os.write(1, b"from native code\n")
+    return value
+
+
+def raises(kind):
+    raise {"bug": KeyError, "unsupported": Unsupported}[kind]("because")
+
+
+def sleeps(marker):
+    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
+    marker.write_text(f"{os.getpid()} {child.pid}")
+    time.sleep(60)
+
+
+def gone(pid):
+    return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.fixture
+def worker(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    return lambda timeout=60: Worker("test", tmp_path / "log", timeout, 1)
+
+
+def test_values_cross_whole_and_chatter_goes_to_the_log(worker, tmp_path, capfd):
+    value = {"quant": Int8(method=Method.mse), "path": Path("é b"), "pair": (1, [2.5, None])}
+    assert worker().call(chatty, value) == value
+    assert "from Python\nfrom native code" in (tmp_path / "log").read_text()
+    assert capfd.readouterr() == ("", "")
+
+
+def test_errors_keep_their_kind_and_tracebacks_go_to_the_log(worker, tmp_path):
+    with pytest.raises(Unsupported, match=r"^because$"):
+        worker().call(raises, "unsupported")
+    with pytest.raises(RunError, match="raised KeyError: 'because'"):
+        worker().call(raises, "bug")
+    assert "in raises" in (tmp_path / "log").read_text()
+
+
+def test_the_deadline_ends_the_worker_and_its_children(worker, tmp_path):
+    with pytest.raises(RunError, match="timeout=6"):
+        worker(timeout=6).call(sleeps, tmp_path / "pids")
+    time.sleep(0.2)
+    assert all(gone(int(pid)) for pid in (tmp_path / "pids").read_text().split())
+
+
+def test_the_parent_imports_no_framework():
+    script = "import sys, runner.__main__; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
+    assert not {"torch", "timm", "onnx", "onnxruntime", "mlflow", "tensorrt_rtx", "quark", "matplotlib"} & set(loaded)
