@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from runner.errors import RunError
+
 
 def hash_value(value: object) -> str:
     """Hash JSON-like data, which may hold dataclasses and enums. Paths are refused: hash their content."""
@@ -17,6 +19,14 @@ def hash_value(value: object) -> str:
 def hash_file(path: Path) -> str:
     status = path.stat()
     return _hash_file(str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def hash_given_file(key: str, path: str) -> str:
+    """Of a file that the user named in setting `key`."""
+    try:
+        return hash_file(Path(path).expanduser())
+    except OSError as error:
+        raise RunError(f"{key}: cannot read '{Path(path).expanduser().absolute()}': {error.strerror}.") from error
 
 
 @cache

@@ -59,11 +59,12 @@ def cli(output_dir, tmp_path_factory):
         base += [f"hydra.run.dir={folder}", f"hydra.sweep.dir={folder}"]
         chosen = {item.partition("=")[0]: item for item in (*base, *overrides) if item not in flags}
         environment = os.environ | {"COLUMNS": "200", "PYTHONIOENCODING": "utf-8", "MLFLOW_TRACKING_URI": ""}
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        environment |= env or {}
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), environment.get("PYTHONPATH")]))
         done = subprocess.run(
             [sys.executable, "-m", module, *flags, *chosen.values()],
             cwd=cwd,
-            env=environment | (env or {}),
+            env=environment,
             capture_output=True,
             encoding="utf-8",
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from runner.backends.ort.cpu import Ort
-from runner.backends.torch import Torch
+from runner.backends.torch.backend import Torch
 
 
 def damage_graph(path):

@@ -21,6 +21,8 @@ class Runtime:
     profile: Profile | None = None
     # Set when artifacts can be built here but not run: says what is missing.
     absent: str | None = None
+    # FP32 layers may run in TF32, which has the mantissa of FP16.
+    tf32: bool = False
     traits: dict[str, Any] = field(default_factory=dict)
 
 
@@ -76,13 +78,24 @@ class Session(ABC):
 
 @dataclass(kw_only=True)
 class Backend(ABC):
-    # The form of model that it compiles: onnx or torch.
-    accepts: ClassVar[str] = "onnx"
     # The quantizers that it runs, and for some others the reason why not.
     kinds: ClassVar[tuple[str, ...]]
     refusals: ClassVar[dict[str, str]] = {}
 
     python: str | None = None
+
+    @property
+    def accepts(self) -> str:
+        """The form of model that it compiles: `onnx`, `torch`, or `layers` (see `runner.backends.layers`)."""
+        return "onnx"
+
+    def converts(self, kind: str) -> bool:
+        """Whether it makes this precision itself, from FP32. There is then no literal graph."""
+        return self.accepts != "onnx"
+
+    def depends_on(self) -> object:
+        """What decides the artifact besides this object's fields and the runtime, for the cache key."""
+        return None
 
     def check(self, kind: str) -> None:
         """Refuse bad settings and precisions that cannot work. Loads nothing heavy."""
@@ -100,7 +113,10 @@ class Backend(ABC):
 
     @abstractmethod
     def compile(self, graph: Path | None, source: Source, folder: Path, threads: int) -> str:
-        """Write the artifact into `folder` and return its name. `graph` is the rewritten ONNX, with fixed shapes."""
+        """Write the artifact into `folder` and return its name.
+
+        `graph` is the rewritten ONNX with fixed shapes, or the list of layers, or None for a framework's own form.
+        """
 
     @abstractmethod
     def open(self, artifact: Path, source: Source, threads: int, folder: Path) -> Session:

@@ -6,7 +6,9 @@ from hydra.core.config_store import ConfigStore
 
 import runner
 from runner.backends.ort.cpu import Ort
-from runner.backends.torch import Torch
+from runner.backends.ort.gpu import Dml, OrtCuda
+from runner.backends.ort.npu import Npu
+from runner.backends.torch.backend import Torch, TorchCompile, TorchCuda
 from runner.backends.trt.backend import Trt
 from runner.config.settings import Settings
 from runner.datasets.folder import Folder
@@ -14,10 +16,12 @@ from runner.datasets.sample import SamplePhotographs
 from runner.datasets.synthetic import Synthetic
 from runner.models.timm import Timm
 from runner.models.torchvision import Torchvision
+from runner.models.wts import Wts
 from runner.quant.base import Quant
-from runner.quant.half import Fp16
+from runner.quant.fp8 import Fp8
+from runner.quant.half import Bf16, Fp16
 from runner.quant.int8 import Int8
-from runner.quant.quark import Xint8
+from runner.quant.quark import A8w8, A16w8, Xint8
 
 GROUPS = ("model", "quant", "backend", "dataset")
 
@@ -25,12 +29,22 @@ SCHEMAS = {
     "settings": Settings,
     "model/timm": Timm,
     "model/torchvision": Torchvision,
+    "model/wts": Wts,
     "quant/none": Quant,
     "quant/fp16": Fp16,
+    "quant/bf16": Bf16,
+    "quant/fp8": Fp8,
     "quant/int8": Int8,
     "quant/xint8": Xint8,
+    "quant/a8w8": A8w8,
+    "quant/a16w8": A16w8,
     "backend/ort": Ort,
+    "backend/ort_cuda": OrtCuda,
+    "backend/dml": Dml,
+    "backend/npu": Npu,
     "backend/torch": Torch,
+    "backend/torch_cuda": TorchCuda,
+    "backend/torch_compile": TorchCompile,
     "backend/trt": Trt,
     "dataset/folder": Folder,
     "dataset/sample": SamplePhotographs,

@@ -7,7 +7,7 @@ from typing import Any
 from runner.backends.base import Backend
 from runner.datasets.base import Dataset
 from runner.datasets.split import Calibration
-from runner.errors import RunError
+from runner.errors import RunError, Unsupported
 from runner.models.base import Model
 from runner.quant.base import Quant
 
@@ -66,6 +66,10 @@ class Settings:
         self.quant.check()
         if self.uses_backend:
             self.backend.check(self.quant.kind)
+            if self.backend.accepts not in self.model.forms:
+                raise Unsupported(
+                    f"This backend takes a model in the form '{self.backend.accepts}', which this one lacks."
+                )
 
     @property
     def uses_backend(self) -> bool:

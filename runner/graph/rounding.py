@@ -1,4 +1,4 @@
-"""Makes a 16-bit float graph computable on any processor: FP32 arithmetic, rounded to 16 bits after each operator."""
+"""How a graph rounds when it is run literally. Unlike the rewrites, these are never given to a backend."""
 
 import numpy as np
 import onnx_ir as ir
@@ -13,7 +13,10 @@ def has_halves(model: ir.Model) -> bool:
 
 
 def spell_out_rounding(model: ir.Model) -> None:
-    """Left to itself, ONNX Runtime's CPU provider stays in FP32 between operators, and so hides overflow."""
+    """Make a 16-bit graph compute in FP32, and round to 16 bits after each operator.
+
+    Left to itself, ONNX Runtime's CPU provider stays in FP32 between operators, and so hides overflow.
+    """
     for value in list(model.graph.initializers.values()):
         if value.dtype in HALVES and (array := edit.constant(value)) is not None:
             edit.reroute(value, edit.add_constant(model, array.astype(np.float32), "widened"))
@@ -35,6 +38,19 @@ def spell_out_rounding(model: ir.Model) -> None:
             if value.is_graph_output() and narrow is not value:
                 edit.replace_output(model, list(model.graph.outputs).index(value), narrow)
     edit.tidy(model)
+
+
+def jitter(model: ir.Model, seed: int) -> None:
+    """Move each quantizer's thresholds by one part in ten thousand.
+
+    A right backend rounds a few borderline values the other way, and each flip flips more in later layers. The
+    error levels off at a size that belongs to the model, however small its cause. This brings it out.
+    """
+    random = np.random.default_rng(seed)
+    for node in edit.nodes(model, "QuantizeLinear"):
+        if (scale := edit.constant(node.inputs[1])) is not None:
+            moved = np.asarray(scale * (1 + random.choice([-1e-4, 1e-4])), scale.dtype)
+            node.replace_input_with(1, edit.add_constant(model, moved, "scale"))
 
 
 def _cast(model: ir.Model, value: ir.Value, dtype: ir.DataType) -> ir.Value:

@@ -22,7 +22,9 @@ class ModelInfo:
     signature: Signature
     preprocess: Preprocess
     classes: Classes
+    source: "Model"  # rebuilds the model from the export folder, with no need for the files that it came from
     warnings: list[str] = field(default_factory=list)
+    assumed: list[str] = field(default_factory=list)  # what the weights did not say for themselves
 
 
 @dataclass(kw_only=True)
@@ -32,6 +34,7 @@ class Model(ABC):
 
     input_shape: list[int] | None = None
     opset: int = 17
+    save_wts: bool = False
     # Single keys, or the name of a whole set. A preset's name arrives here as that preset's Model.
     preprocess: Any = field(default_factory=lambda: dict.fromkeys(PREPROCESS_KEYS))
 
@@ -39,13 +42,13 @@ class Model(ABC):
     def export(self, folder: Path, seed: int) -> ModelInfo:
         """Write `GRAPH` with a free batch dimension, and whatever the other forms need, into `folder`."""
 
-    @abstractmethod
     def reference(self, folder: Path, signature: Signature) -> Callable[[Arrays], Arrays]:
-        """The exported model, in FP32 in its source framework."""
+        """The exported model, in FP32 in its source framework. Asked of `ModelInfo.source` only."""
+        raise NotImplementedError
 
-    @abstractmethod
     def own_preprocess(self) -> Preprocess:
         """What the weights' metadata prescribes."""
+        raise NotImplementedError
 
     def depends_on(self, seed: int) -> object:
         """What decides the export besides this object's fields, for the cache key."""
@@ -53,6 +56,8 @@ class Model(ABC):
 
     def check(self) -> None:
         """Refuse bad settings. Loads nothing heavy."""
+        if self.save_wts and "torch" not in self.forms:
+            raise RunError("model.save_wts needs a PyTorch model.")
         if self.input_shape is not None and (len(self.input_shape) != 3 or min(self.input_shape) < 1):
             raise RunError(f"model.input_shape must be [channels,height,width], not {self.input_shape}.")
         if not (isinstance(self.preprocess, dict | Model) or self.preprocess in NAMED_SETS):

@@ -17,10 +17,13 @@ class Timm(TorchModel):
 
     name: str
 
-    def describe(self) -> str:
-        return f"timm {self._architecture}, {'random' if self.weights == 'random' else self._metadata().tag} weights"
+    def architecture(self) -> str:
+        return f"timm {self._architecture}"
 
-    def build(self, size: list[int], trained: bool) -> "torch.nn.Module":
+    def weights_name(self) -> str:
+        return self._metadata().tag
+
+    def build(self, size: list[int], trained: bool, classes: int | None = None) -> "torch.nn.Module":
         import timm
 
         metadata = self._metadata()
@@ -29,7 +32,7 @@ class Timm(TorchModel):
         sized = {"img_size": tuple(size)} if metadata.fixed_input_size and size != list(metadata.input_size[1:]) else {}
         name = f"{self._architecture}.{metadata.tag}" if metadata.tag else self._architecture
         try:
-            return timm.create_model(name, pretrained=trained, **sized)
+            return timm.create_model(name, pretrained=trained, num_classes=classes, **sized)
         except Exception as error:
             if isinstance(error, TypeError | AssertionError) and sized:
                 raise RunError(f"timm's '{name}' takes only model.input_shape={list(metadata.input_size)}.") from error
@@ -52,8 +55,8 @@ class Timm(TorchModel):
             std=[float(value) for value in metadata.std],
         )
 
-    def classes(self, count: int) -> Classes:
-        if names := self._metadata().label_names:
+    def classes_of(self, count: int) -> Classes:
+        if len(names := self._metadata().label_names or ()) == count:
             return Classes(count, list(names))
         return imagenet_classes(count) or Classes(count)
 

@@ -17,17 +17,20 @@ class Torchvision(TorchModel):
 
     name: str
 
-    def describe(self) -> str:
-        return f"torchvision {self.name}, {'random' if self.weights == 'random' else self._metadata().name} weights"
+    def architecture(self) -> str:
+        return f"torchvision {self.name}"
 
-    def build(self, size: list[int], trained: bool) -> "torch.nn.Module":
+    def weights_name(self) -> str:
+        return self._metadata().name
+
+    def build(self, size: list[int], trained: bool, classes: int | None = None) -> "torch.nn.Module":
         from torchvision.models import get_model
 
         metadata = self._metadata()
         if self.weights == "random":
             # torchvision's own initialization of these two takes many seconds, and is overwritten anyway.
             quick = {"init_weights": False} if self.name in ("inception_v3", "googlenet") else {}
-            return get_model(self.name, weights=None, **quick)
+            return get_model(self.name, weights=None, num_classes=classes or 1000, **quick)
         try:
             # Even to restore a saved state: the weights also set options, such as Inception's input transform.
             return get_model(self.name, weights=metadata, progress=False)
@@ -45,8 +48,10 @@ class Torchvision(TorchModel):
             std=list(transform.std),
         )
 
-    def classes(self, count: int) -> Classes:
+    def classes_of(self, count: int) -> Classes:
         names = list(self._metadata().meta["categories"])
+        if len(names) != count:
+            return Classes(count)
         imagenet = imagenet_classes(count)
         if imagenet is None or imagenet.names is None:
             return Classes(count, names)

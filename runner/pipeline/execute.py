@@ -1,7 +1,9 @@
 """What runs inside workers to put pictures through a model: the reference, the literal graph or a backend."""
 
+import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import ceil
 from pathlib import Path
 from time import perf_counter
 
@@ -16,11 +18,13 @@ from runner.measure.machine import peak_memory_mb
 from runner.measure.timing import Timings, collect, time_calls
 from runner.models.base import Model
 from runner.quant.literal import open_literal
-from runner.tasks.outputs import output_files
+from runner.tasks.outputs import Outputs, output_files
+from runner.tasks.parity import Difference
 from runner.tensors import Arrays, Signature
 
 # The reference and the literal graph are not timed, so their batch size is only a matter of speed and memory.
 UNTIMED_BATCH = 4
+JITTERED_PICTURES = 64
 TIMED_FEEDS = 8
 
 
@@ -37,8 +41,22 @@ def run_reference(model: Model, exported: Path, signature: Signature, inputs: In
     _infer("reference", model.reference(exported, signature), signature, inputs, UNTIMED_BATCH, folder)
 
 
-def run_literal(graph: Path, signature: Signature, inputs: Inputs, threads: int, folder: Path) -> None:
+def run_literal(
+    graph: Path, signature: Signature, inputs: Inputs, threads: int, folder: Path, with_sensitivity: bool
+) -> list[float] | None:
     _infer("literal graph", open_literal(graph, threads), signature, inputs, UNTIMED_BATCH, folder)
+    if not with_sensitivity:
+        return None
+    rows = list(range(0, len(inputs.rows), ceil(len(inputs.rows) / JITTERED_PICTURES)))
+    some, squares = replace(inputs, rows=[inputs.rows[row] for row in rows]), []
+    with tempfile.TemporaryDirectory() as scratch:
+        literal, jittered = Outputs(folder, signature, rows), Outputs(Path(scratch), signature, list(range(len(rows))))
+        for seed in range(min(4, JITTERED_PICTURES // len(rows))):  # few pictures are run several times
+            run = open_literal(graph, threads, jitter=seed)
+            _infer("jittered graph", run, signature, some, UNTIMED_BATCH, Path(scratch))
+            errors = (Difference.between(jittered, literal, index).rms for index in range(len(signature.outputs)))
+            squares.append([np.mean(error**2) for error in errors])
+    return np.sqrt(np.mean(squares, axis=0)).tolist()
 
 
 def run_backend(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from runner.backends.base import Placement, Source
+from runner.backends.base import Placement, Runtime, Source
 from runner.datasets.inputs import Inputs
 from runner.errors import RunError
 from runner.measure.contention import BUSY_SHARE, CpuSnapshot
@@ -49,16 +49,21 @@ def execute(shop: Workshop, artifact: Path, source: Source, inputs: Inputs, scra
     return execution, Outputs(scratch, source.signature, list(range(len(inputs.rows))))
 
 
-def note_placement(shop: Workshop, placement: Placement) -> None:
+def note_placement(shop: Workshop, placement: Placement, runtime: Runtime) -> None:
     record, wanted = shop.record, shop.settings.quant.precision
     record.execution |= {"device": placement.device, "precision": wanted, "operators": placement.precisions}
     record.execution |= {"nodes": placement.nodes, "layers": placement.layers} | placement.details
     record.warnings += placement.warnings
-    total, ran = sum(placement.precisions.values()), placement.precisions.get(wanted, 0)
+    accepted = {wanted}
+    if runtime.tf32 and wanted == "fp32":
+        accepted, wanted = {"fp32", "tf32"}, "fp32 or tf32"
+        record.execution["precision"] = wanted
+        record.warnings.append("TF32 is allowed, so this is not strict FP32, and parity has the tolerance of FP16.")
+    total, ran = sum(placement.precisions.values()), sum(placement.precisions.get(name, 0) for name in accepted)
     if not total or "unknown" in placement.precisions:
         record.warnings.append(f"The runtime does not say which layers really ran in {wanted}.")
         return
-    others = ", ".join(f"{count} in {name}" for name, count in placement.precisions.items() if name != wanted)
+    others = ", ".join(f"{count} in {name}" for name, count in placement.precisions.items() if name not in accepted)
     if not ran:
         raise RunError(f"No compute operator ran in {wanted} ({others}), so the timings are not those of {wanted}.")
     record.metrics["precision_share"] = ran / total

@@ -15,7 +15,7 @@ from runner.quant.base import GraphQuant
 def run_stages(shop: Workshop) -> tuple[str, str | None]:
     """Fills in the record, and returns the status with its reason. Raises RunError where the run cannot go on."""
     settings, quant = shop.settings, shop.settings.quant
-    quantizes = isinstance(quant, GraphQuant) and (not settings.uses_backend or settings.backend.accepts == "onnx")
+    quantizes = isinstance(quant, GraphQuant) and not (settings.uses_backend and settings.backend.converts(quant.kind))
     samples, parts = _choose_pictures(shop, calibrates=quant.calibrates)
     if quantizes:
         quant.libraries()
@@ -23,13 +23,15 @@ def run_stages(shop: Workshop) -> tuple[str, str | None]:
     stop = f"Stopped at until={settings.until.name}." if settings.until else runtime.absent if runtime else None
 
     model = stages.export(shop)
+    if settings.model.save_wts:
+        stages.save_wts(shop, model)
     if settings.until is Until.export:
         return "built", stop
     scored = scoring.Scored.of(samples, parts.scored, model.value.classes)
     everything = stages.preprocess(shop, "preprocess", samples, model.value)
     pictures = everything.only(parts.scored)
 
-    graph = stages.exported_graph(shop, model)
+    graph = stages.exported_graph(shop, model, runtime)
     if quantizes:
         graph = stages.quantize(shop, graph, stages.calibration(shop, parts, everything, model.value), runtime)
     if runtime and settings.until is not Until.quantize:
@@ -47,7 +49,7 @@ def run_stages(shop: Workshop) -> tuple[str, str | None]:
     literal = stages.literal(shop, model.value, graph, pictures) if graph.quantized else None
     with tempfile.TemporaryDirectory(dir=shop.folder) as scratch:
         execution, outputs = measuring.execute(shop, artifact, source, pictures.inputs, Path(scratch))
-        measuring.note_placement(shop, execution.placement)
+        measuring.note_placement(shop, execution.placement, source.runtime)
         scoring.verify(shop, outputs, literal, reference, graph.tolerance, scored)
         scoring.score(shop, outputs, literal, reference, scored)
     measuring.note_timings(shop, execution)

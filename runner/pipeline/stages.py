@@ -11,15 +11,18 @@ from runner.datasets.split import Split
 from runner.graph import prepare_file
 from runner.hashing import hash_value
 from runner.libraries import installed
+from runner.models import wts_file
 from runner.models.base import GRAPH, ModelInfo
+from runner.models.pytorch import WEIGHTS
 from runner.pipeline import execute
 from runner.pipeline.cache import Entry, code_beside, code_version
 from runner.pipeline.workshop import Workshop
 from runner.quant.base import GraphQuant, Job, Quantized
 from runner.tasks.outputs import Outputs
-from runner.tasks.parity import Tolerance
+from runner.tasks.parity import FP16, FP32, Rule, Tolerance
 
 PIXELS = "pixels.npy"
+WTS = "model.wts"
 QUANTIZED = "quantized.onnx"
 GRAPH_LIBRARIES = ("onnx", "onnx-ir", "onnxruntime", "numpy")
 
@@ -45,14 +48,24 @@ def probe(shop: Workshop) -> Runtime:
     backend = shop.settings.backend
     runtime = shop.worker("probe", backend.python).call(backend.probe, shop.settings.quant.kind)
     shop.record.versions |= runtime.versions
-    shop.record.execution = {"threads": shop.threads, "target": runtime.device, "traits": runtime.traits}
+    shop.record.execution = {
+        "threads": shop.threads,
+        "target": runtime.device,
+        "tf32": runtime.tf32,
+        "traits": runtime.traits,
+    }
     return runtime
 
 
 def export(shop: Workshop) -> Entry[ModelInfo]:
     model, seed = shop.settings.model, shop.settings.seed
     versions = installed(*model.libraries)
-    key = [model, model.depends_on(seed), versions, code_version("models", "datasets", "graph/edit.py")]
+    key = [
+        replace(model, save_wts=False),
+        model.depends_on(seed),
+        versions,
+        code_version("models", "datasets", "graph/edit.py"),
+    ]
     entry = shop.cached("export", key, lambda folder: shop.worker("export").call(model.export, folder, seed))
     info, record = entry.value, shop.record
     record.versions = versions | record.versions
@@ -64,8 +77,17 @@ def export(shop: Workshop) -> Entry[ModelInfo]:
         "input_shape": info.signature.input.shape,
         "classes": info.classes.count,
         "preprocess": asdict(info.preprocess),
+        "assumed": info.assumed,
     }
     return entry
+
+
+def save_wts(shop: Workshop, model: Entry[ModelInfo]) -> None:
+    def build(folder: Path) -> None:
+        shop.worker("wts").call(wts_file.convert, model.folder / WEIGHTS, folder / WTS)
+
+    key = [model.hashes[WEIGHTS], code_version("models/wts_file.py")]
+    shop.record.artifacts["wts"] = str(shop.cached("wts", key, build).folder / WTS)
 
 
 def preprocess(shop: Workshop, stage: str, samples: list[Sample], info: ModelInfo) -> Decoded:
@@ -85,8 +107,10 @@ def calibration(shop: Workshop, parts: Split, dataset: Decoded, info: ModelInfo)
     return preprocess(shop, "preprocess_calibration", parts.calibration, info) if parts.calibration else None
 
 
-def exported_graph(shop: Workshop, model: Entry[ModelInfo]) -> Graph:
-    return Graph(model.folder / GRAPH, _graph_hash(model, GRAPH), shop.settings.quant.tolerance)
+def exported_graph(shop: Workshop, model: Entry[ModelInfo], runtime: Runtime | None) -> Graph:
+    tolerance = shop.settings.quant.tolerance
+    loosened = runtime is not None and runtime.tf32 and tolerance == FP32
+    return Graph(model.folder / GRAPH, _graph_hash(model, GRAPH), FP16 if loosened else tolerance)
 
 
 def quantize(shop: Workshop, graph: Graph, calibration: Decoded | None, runtime: Runtime | None) -> Graph:
@@ -94,7 +118,7 @@ def quantize(shop: Workshop, graph: Graph, calibration: Decoded | None, runtime:
     assert isinstance(quant, GraphQuant)
     profile = runtime.profile if runtime and quant.follows_profile else None
     versions = quant.libraries()
-    key = [graph.content, quant, profile, calibration and calibration.content, versions]
+    key = [graph.content, quant, quant.depends_on(), profile, calibration and calibration.content, versions]
 
     def build(folder: Path) -> Quantized:
         job = Job(graph.path, folder / QUANTIZED, calibration.inputs if calibration else None, profile, shop.threads)
@@ -113,8 +137,8 @@ def source_for(shop: Workshop, model: Entry[ModelInfo], runtime: Runtime) -> Sou
     settings = shop.settings
     store = shop.cache.root / "runtimes" / hash_value([runtime.versions, runtime.device])[:32]
     store.mkdir(parents=True, exist_ok=True)
-    signature = model.value.signature
-    return Source(signature, settings.batch_size, settings.quant.kind, runtime, settings.model, model.folder, store)
+    info = model.value
+    return Source(info.signature, settings.batch_size, settings.quant.kind, runtime, info.source, model.folder, store)
 
 
 def compile_model(shop: Workshop, model: Entry[ModelInfo], graph: Graph, source: Source) -> Path:
@@ -123,16 +147,20 @@ def compile_model(shop: Workshop, model: Entry[ModelInfo], graph: Graph, source:
     rewrites = backend.rewrites(source.kind, source.runtime)
     key = [
         graph.content if takes_onnx else model.hashes,
-        replace(backend, python=None),
+        [replace(backend, python=None), backend.depends_on()],
         [source.batch_size, source.kind, source.runtime, rewrites],
-        [installed(*GRAPH_LIBRARIES), code_version("graph"), code_beside(backend)],
+        [installed(*GRAPH_LIBRARIES), code_version("graph", "models"), code_beside(backend)],
     ]
 
     def build(folder: Path) -> str:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            prepared = Path(scratch) / GRAPH if takes_onnx else None
-            if prepared:
+            prepared = None
+            if takes_onnx:
+                prepared = Path(scratch) / GRAPH
                 shop.worker("compile").call(prepare_file, graph.path, prepared, source.batch_size, rewrites)
+            elif backend.accepts == "layers":
+                prepared = Path(scratch) / "layers.npz"
+                shop.worker("compile").call(source.model.write_layers, model.folder, model.value, prepared)
             return shop.worker("compile", backend.python).call(backend.compile, prepared, source, folder, shop.threads)
 
     entry = shop.cached("compile", key, build)
@@ -144,7 +172,7 @@ def compile_model(shop: Workshop, model: Entry[ModelInfo], graph: Graph, source:
 
 def reference(shop: Workshop, model: Entry[ModelInfo], pictures: Decoded, scored: list[int]) -> Outputs:
     """Run on the whole dataset, so that the cells of a sweep share it whatever each of them scores."""
-    source, signature = shop.settings.model, model.value.signature
+    source, signature = model.value.source, model.value.signature
     key = [model.hashes, pictures.content, installed(*source.libraries), code_version("models", "pipeline/execute.py")]
 
     def build(folder: Path) -> None:
@@ -154,15 +182,15 @@ def reference(shop: Workshop, model: Entry[ModelInfo], pictures: Decoded, scored
 
 
 def literal(shop: Workshop, info: ModelInfo, graph: Graph, pictures: Decoded) -> Outputs:
-    code = code_version("quant/literal.py", "graph", "pipeline/execute.py")
-    key = [graph.content, pictures.content, installed(*GRAPH_LIBRARIES), code]
+    code = code_version("quant/literal.py", "graph", "tasks", "pipeline/execute.py")
+    noisy, inputs = graph.tolerance.rule is Rule.noise, pictures.inputs
 
-    def build(folder: Path) -> None:
-        shop.worker("literal").call(
-            execute.run_literal, graph.path, info.signature, pictures.inputs, shop.threads, folder
-        )
+    def build(folder: Path) -> list[float] | None:
+        worker = shop.worker("literal")
+        return worker.call(execute.run_literal, graph.path, info.signature, inputs, shop.threads, folder, noisy)
 
-    return Outputs(shop.cached("literal", key, build).folder, info.signature, list(range(len(pictures.inputs.rows))))
+    entry = shop.cached("literal", [graph.content, pictures.content, noisy, installed(*GRAPH_LIBRARIES), code], build)
+    return Outputs(entry.folder, info.signature, list(range(len(inputs.rows))), entry.value)
 
 
 def _graph_hash(entry: Entry, name: str) -> str:

@@ -35,8 +35,15 @@ class Quant:
     # What compute operators must run in to count as running in this precision.
     precision: ClassVar[str] = "fp32"
     tolerance: ClassVar[Tolerance] = FP32
-    calibrates: ClassVar[bool] = False
     follows_profile: ClassVar[bool] = False
+
+    @property
+    def calibrates(self) -> bool:
+        return False
+
+    def depends_on(self) -> object:
+        """What decides the result besides this object's fields, for the cache key."""
+        return None
 
     def check(self) -> None:
         """Refuse bad settings. Loads nothing heavy."""

@@ -5,14 +5,14 @@ from typing import ClassVar
 
 from runner.errors import first_few
 from runner.quant.base import GraphQuant, Job, Quantized
-from runner.tasks.parity import Rule, Tolerance
+from runner.tasks.parity import BF16, FP16, Tolerance
 
 
 @dataclass(kw_only=True)
 class Fp16(GraphQuant):
     kind: ClassVar[str] = "fp16"
     precision: ClassVar[str] = "fp16"
-    tolerance: ClassVar[Tolerance] = Tolerance(Rule.spread, 0.02)
+    tolerance: ClassVar[Tolerance] = FP16
     onnx_type: ClassVar[str] = "FLOAT16"
     opset: ClassVar[int] = 1
 
@@ -28,3 +28,12 @@ class Fp16(GraphQuant):
         edit.save(model, job.target)
         warning = f"Layers whose constants overflow {self.precision} stay in FP32: {first_few(too_large)}."
         return Quantized(self.tolerance, [warning] if too_large else [])
+
+
+@dataclass(kw_only=True)
+class Bf16(Fp16):
+    kind: ClassVar[str] = "bf16"
+    precision: ClassVar[str] = "bf16"
+    tolerance: ClassVar[Tolerance] = BF16
+    onnx_type: ClassVar[str] = "BFLOAT16"
+    opset: ClassVar[int] = 22  # the first in which Conv takes it

@@ -9,6 +9,7 @@ from runner.quant.profile import Profile
 
 Ranges = dict[ir.Value, tuple[float, float]]
 
+FP8_LARGEST = 448
 TINY = 1e-12  # the least range: a tensor that is all zeros still needs a positive scale
 
 
@@ -18,6 +19,18 @@ def insert_integers(model: ir.Model, plan: Plan, ranges: Ranges, profile: Profil
         assert layer.inputs[0] is not None
         _store_integer_weights(model, layer, grids[layer.inputs[0]].scale, profile.weight_limit)
     _insert_pairs(model, plan, grids)
+
+
+def insert_fp8(model: ir.Model, plan: Plan, ranges: Ranges) -> None:
+    fp8 = ir.DataType.FLOAT8E4M3FN.numpy()
+    for layer in plan.layers:
+        weight, axis, largest = _channels(layer)
+        scale = largest / FP8_LARGEST
+        stored = (weight / _along(scale, axis, weight.ndim)).clip(-FP8_LARGEST, FP8_LARGEST).astype(fp8)
+        grid = qdq.Grid(scale, np.zeros(scale.shape, fp8), axis)
+        layer.replace_input_with(1, qdq.add_stored_constant(model, stored, grid, "weight"))
+    scales = {value: max(-low, high, TINY) / FP8_LARGEST for value, (low, high) in ranges.items()}
+    _insert_pairs(model, plan, {v: qdq.Grid(np.array(s, np.float32), np.zeros((), fp8), 0) for v, s in scales.items()})
 
 
 def _activation_grid(low: float, high: float, symmetric: bool) -> qdq.Grid:

@@ -14,11 +14,14 @@ class Int8(GraphQuant):
     kind: ClassVar[str] = "int8"
     precision: ClassVar[str] = "int8"
     tolerance: ClassVar[Tolerance] = NOISE
-    calibrates: ClassVar[bool] = True
     follows_profile: ClassVar[bool] = True
 
     method: Method = Method.percentile
     percentile: float = 99.999
+
+    @property
+    def calibrates(self) -> bool:
+        return True
 
     def check(self) -> None:
         if not 50 < self.percentile <= 100:

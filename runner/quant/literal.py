@@ -7,7 +7,8 @@ from pathlib import Path
 from runner.tensors import Arrays
 
 
-def open_literal(graph: Path, threads: int) -> Callable[[Arrays], Arrays]:
+def open_literal(graph: Path, threads: int, jitter: int | None = None) -> Callable[[Arrays], Arrays]:
+    """With `jitter`, a seed, borderline values round differently: see `rounding.jitter`."""
     import onnxruntime
 
     from runner.graph import edit, rounding
@@ -18,7 +19,9 @@ def open_literal(graph: Path, threads: int) -> Callable[[Arrays], Arrays]:
     options.log_severity_level = 3
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         model = edit.load(graph)
-        if rounding.has_halves(model):
+        if jitter is not None:
+            rounding.jitter(model, jitter)
+        if jitter is not None or rounding.has_halves(model):
             rounding.spell_out_rounding(model)
             graph = Path(scratch) / graph.name
             edit.save(model, graph)

@@ -9,7 +9,7 @@ from urllib.request import url2pathname
 from runner.hashing import hash_file
 from runner.pipeline.record import Record
 
-MODEL_FILES = ("onnx", "quantized", "compiled")
+MODEL_FILES = ("onnx", "quantized", "compiled", "wts")
 FOLDER = "model-files"
 
 

@@ -38,6 +38,8 @@ def show_run(record: Record, tracker: Tracker | None) -> None:
         for warning in record.warnings:
             console.print(Text.assemble(("Warning: ", "yellow"), warning))
     made = [record.artifacts[name] for name in ("onnx", "quantized", "compiled") if name in record.artifacts]
+    if "wts" in record.artifacts:
+        _link(console, "Weights", record.artifacts["wts"])
     if made and record.status in ("ok", "built"):
         _link(console, "Artifact", made[-1])
     _link(console, "Files", record.folder)
@@ -67,8 +69,10 @@ def show_sweep(summary: Summary, tracker: Tracker | None, run_id: str | None) ->
         console.print("Accuracy is on the pictures that the cells share. The drop is against FP32, in points.")
     notes: dict[tuple[str, str], list[str]] = {}
     for run in summary.runs:
-        for note in [(run.status, run.reason)] * bool(run.reason) + [("warning", text) for text in run.warnings]:
-            notes.setdefault(note, []).append(run.name)  # type: ignore[arg-type]
+        own = [(run.status, run.reason)] if run.reason else []
+        own += [("assumed", text) for text in run.model.get("assumed", [])]
+        for note in own + [("warning", text) for text in run.warnings]:
+            notes.setdefault(note, []).append(run.name)
     for (kind, text), names in sorted(notes.items(), key=lambda item: item[0][0] == "warning"):
         who = "all cells" if len(names) == len(summary.runs) > 1 else ", ".join(names)
         console.print(Text.assemble((f"{kind}: ", COLOURS.get(kind, "yellow")), (who, "bold"), f". {text}"))
@@ -99,6 +103,7 @@ def _mlflow(console: Console, tracker: Tracker | None, run_id: str | None) -> No
 def _facts(record: Record) -> list[tuple[str, str]]:
     metrics, execution = record.metrics, record.execution
     facts = [("Model", record.model["description"]), ("Input", Preprocess(**record.model["preprocess"]).describe())]
+    facts += [("Assumed", text) for text in record.model["assumed"]]
     prefix, label = ("", "Accuracy") if record.status == "ok" else ("simulated_", "Simulated")
     if f"{prefix}top1" in metrics:
         top1, top5, count = metrics[f"{prefix}top1"], metrics[f"{prefix}top5"], metrics["images"]

@@ -22,6 +22,8 @@ class Outputs:
     folder: Path
     signature: Signature
     rows: list[int]
+    # Of a quantized graph, per output: the RMS by which it moves when borderline values round the other way.
+    sensitivity: list[float] | None = None
 
     def chunks(self, output: int = 0) -> Iterator[np.ndarray]:
         """A few pictures at a time. Outputs of the same signature are cut at the same places."""

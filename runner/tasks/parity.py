@@ -12,7 +12,7 @@ class Rule(Enum):
     close = "every value within {limit:g}, absolute plus relative"
     steps = "every value within one output step ({limit:g})"
     spread = "each picture's RMS error within {limit:.0%} of its outputs' spread"
-    noise = "RMS error within {limit:g} times what quantization changed"
+    noise = "RMS error within {limit:g} times what harmless changes of rounding cause"
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,9 @@ class Tolerance:
 
 
 FP32 = Tolerance(Rule.close, 1e-3)
-NOISE = Tolerance(Rule.noise, 1.0)
+FP16 = Tolerance(Rule.spread, 0.02)
+BF16 = Tolerance(Rule.spread, 0.16)  # three bits fewer
+NOISE = Tolerance(Rule.noise, 2.0)
 # One picture's error may exceed the limit on the mean by this factor.
 ONE_PICTURE = 3.0
 
@@ -82,8 +84,7 @@ def verify(
     for index, tensor in enumerate(reference.signature.outputs):
         total = Difference.between(backend, reference, index)
         own = Difference.between(backend, literal, index) if literal else total
-        noise = Difference.between(literal, reference, index).rms if literal else np.zeros_like(own.rms)
-        used, allowed = _judge(tolerance, own, noise)
+        used, allowed = _judge(tolerance, own, literal.sensitivity[index] if literal and literal.sensitivity else 0.0)
         conclusive = min(own.variation, total.variation) > allowed
         verdicts.append((float(used.max()), ids[int(used.argmax())], tensor.name, conclusive))
         from_reference.append(total)
@@ -98,7 +99,7 @@ def verify(
     return Parity(tolerance.describe(), against, used_most, picture, output, all(v[3] for v in verdicts), metrics)
 
 
-def _judge(tolerance: Tolerance, own: Difference, noise: np.ndarray) -> tuple[np.ndarray, float]:
+def _judge(tolerance: Tolerance, own: Difference, sensitivity: float) -> tuple[np.ndarray, float]:
     """Each picture's share of the tolerance, and the size of an error that would still pass."""
     if tolerance.rule is Rule.close:
         return own.closeness / tolerance.limit, tolerance.limit
@@ -107,8 +108,8 @@ def _judge(tolerance: Tolerance, own: Difference, noise: np.ndarray) -> tuple[np
     if tolerance.rule is Rule.spread:
         allowed = np.maximum(tolerance.limit * np.maximum(own.spread, np.median(own.spread)), FP32.limit * 1e-3)
         return own.rms / allowed, float(np.median(allowed))
-    typical = max(tolerance.limit * _rms(noise), FP32.limit * 1e-3)
-    each = own.rms / (ONE_PICTURE * np.maximum(tolerance.limit * noise, typical))
+    typical = max(tolerance.limit * sensitivity, FP32.limit * 1e-3)
+    each = own.rms / (ONE_PICTURE * typical * np.maximum(1, own.spread / max(np.median(own.spread), 1e-30)))
     each[own.rms.argmax()] = max(each[own.rms.argmax()], _rms(own.rms) / typical)
     return each, typical
 

@@ -14,7 +14,7 @@ from runner.models.torchvision import Torchvision
 
 @pytest.fixture(scope="module", params=[Timm, Torchvision])
 def classes(request):
-    return request.param(name="resnet18").classes(1000)
+    return request.param(name="resnet18").classes_of(1000)
 
 
 def test_labels_map_to_the_models_indices(classes):

@@ -7,7 +7,8 @@ from runner.datasets.preprocess import Preprocess
 from runner.errors import RunError
 from runner.graph import edit, qdq
 from runner.quant.base import Job
-from runner.quant.half import Fp16
+from runner.quant.fp8 import Fp8
+from runner.quant.half import Bf16, Fp16
 from runner.quant.int8 import Int8
 from runner.quant.literal import open_literal
 from runner.quant.profile import Profile
@@ -105,3 +106,15 @@ def test_histogram_methods_clip_an_outlier_and_keep_the_bulk(method):
     low, high = histogram.choose(method, 99.999, symmetric=False)
     assert low == 0
     assert 3 < high < 25
+
+
+def test_bf16_rounds_more_coarsely_and_does_not_overflow(quantize):
+    assert 4 * quantize(Fp16())[1] < quantize(Bf16())[1] < 0.02
+    assert quantize(Bf16(), gain=100)[1] < 0.02
+
+
+def test_fp8_takes_the_layers_that_have_a_kernel(quantize):
+    model, error = quantize(Fp8())
+    stored = [edit.produced_by(node.inputs[1], qdq.DQ) for node in edit.nodes(model, "Conv", "Gemm")]
+    assert [node and node.inputs[0].dtype.name for node in stored] == [None, *["FLOAT8E4M3FN"] * 3]
+    assert 0.002 < error < 0.08

@@ -40,6 +40,7 @@ def bumped(array, amount, where=(250, 7)):
 )
 def test_each_rule_passes_rounding_and_names_the_damaged_picture(stored, tolerance, right, wrong):
     literal, reference = stored(SCORES), stored(SCORES + 0.1 * SECOND)
+    literal.sensitivity = [0.05]
     passing, failing = (verify(stored(array), literal, reference, tolerance, IDS) for array in (right, wrong))
     assert (passing.passed, passing.conclusive, failing.passed) == (True, True, False)
     assert failing.worst_picture == "picture 250"

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import tempfile
 from collections import Counter
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from runner.backends.base import Placement, Session
-from runner.errors import Unsupported
+from runner.errors import RunError, Unsupported, first_few
+from runner.libraries import installed
 from runner.tensors import Arrays
 
 CPU = "CPUExecutionProvider"
@@ -76,6 +78,42 @@ def read_profile(path: Path) -> list[Kernel]:
     return list(kernels.values())
 
 
+def require_work(provider: str, kernels: list[Kernel]) -> None:
+    if all(kernel.provider != provider for kernel in kernels):
+        raise took_nothing(provider)
+
+
+def took_nothing(provider: str) -> RunError:
+    return RunError(f"{provider} took none of the model's compute: it all ran on the CPU, so nothing is reported.")
+
+
+def placement_on(provider: str, device: str, kernels: list[Kernel]) -> Placement:
+    """Fails where the provider took none of the compute, so that no CPU timing carries an accelerator's name."""
+    computing = [kernel for kernel in kernels if kernel.computes]
+    elsewhere = [kernel.name for kernel in computing if kernel.provider != provider]
+    nodes = dict(Counter(kernel.provider for kernel in kernels))
+    require_work(provider, computing or kernels)
+    warning = f"{len(elsewhere)} of {len(computing)} compute operators ran on the CPU: {first_few(elsewhere)}."
+    layers = {kernel.name: kernel.precision for kernel in computing}
+    return Placement.of_layers(device, layers, nodes=nodes, warnings=[warning] if elsewhere else [])
+
+
+def keep_graph(graph: Path | None, folder: Path) -> str:
+    """For a provider that compiles when a session starts, the artifact is the graph itself."""
+    assert graph is not None
+    for path in graph.parent.glob(f"{graph.name}*"):
+        shutil.copyfile(path, folder / path.name)
+    return graph.name
+
+
+def require_provider(provider: str, hint: str) -> dict[str, str]:
+    """The versions of the build that has this provider."""
+    runtime = import_runtime(hint)
+    if provider not in runtime.get_available_providers():
+        raise Unsupported(f"This ONNX Runtime has no {provider}. {hint}")
+    return {"onnxruntime": runtime.__version__} | installed("onnxruntime-gpu", "onnxruntime-directml", "voe")
+
+
 class OrtSession(Session):
     def __init__(
         self,
@@ -85,7 +123,7 @@ class OrtSession(Session):
         provider: str = CPU,
         provider_options: dict[str, str] | None = None,
     ) -> None:
-        self._device = device
+        self._device, self._provider = device, provider
         options.enable_profiling = True
         options.profile_file_prefix = str(Path(tempfile.mkdtemp()) / "profile")
         self._session = create(graph, options, provider, provider_options)
@@ -104,6 +142,4 @@ class OrtSession(Session):
         return self._kernels or []
 
     def placement(self, inputs: Arrays) -> Placement:
-        kernels = self.kernels(inputs)
-        layers = {kernel.name: kernel.precision for kernel in kernels if kernel.computes}
-        return Placement.of_layers(self._device, layers, nodes=dict(Counter(kernel.provider for kernel in kernels)))
+        return placement_on(self._provider, self._device, self.kernels(inputs))

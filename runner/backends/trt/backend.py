@@ -1,33 +1,59 @@
+import shutil
 from dataclasses import asdict, dataclass
+from enum import Enum
 from pathlib import Path
 from typing import Any, ClassVar
 
 from runner.backends.base import Backend, Runtime, Session, Source
 from runner.backends.cuda import driver
 from runner.backends.cuda.stream import Library, open_stream
+from runner.backends.layers import load_layers
 from runner.backends.trt.library import import_tensorrt, is_rtx, make_logger, save_cache
+from runner.backends.trt.network import NetworkWriter
 from runner.backends.trt.session import TrtSession
 from runner.errors import RunError, Unsupported
+from runner.hashing import hash_given_file
 from runner.libraries import install_hint
 from runner.quant.profile import Profile
 
 ENGINE = "model.engine"
 TIMING_CACHE = "timing.cache"
+LEAST_CAPABILITY = {"bf16": [8, 0], "fp8": [8, 9]}
+
+
+class Builder(Enum):
+    onnx = "onnx"
+    api = "api"
 
 
 @dataclass(kw_only=True)
 class Trt(Backend):
     """A strongly typed engine: each layer's precision comes from the graph."""
 
-    kinds: ClassVar[tuple[str, ...]] = ("none", "fp16", "int8", "xint8")
+    kinds: ClassVar[tuple[str, ...]] = ("none", "fp16", "bf16", "fp8", "int8", "xint8", "a8w8")
+    refusals: ClassVar[dict[str, str]] = {"a16w8": "TensorRT has no 16-bit integers."}
 
+    # An engine of the same model, precision and batch size that was built earlier or elsewhere.
+    engine: str | None = None
+    builder: Builder = Builder.onnx
+    tf32: bool = False
     device_id: int = 0
     cuda: Library = Library.auto
     workspace_mb: int | None = None
     optimization_level: int = 3
 
+    @property
+    def accepts(self) -> str:
+        return "layers" if self.builder is Builder.api else "onnx"
+
+    def depends_on(self) -> object:
+        return None if self.engine is None else hash_given_file("backend.engine", self.engine)
+
     def check(self, kind: str) -> None:
         super().check(kind)
+        self.depends_on()
+        if self.builder is Builder.api and kind not in ("none", "fp16"):
+            raise Unsupported(f"backend.builder=api builds FP32 and FP16. For {kind}, use backend.builder=onnx.")
         if not 0 <= self.optimization_level <= 5:
             raise RunError(f"backend.optimization_level must be from 0 to 5, not {self.optimization_level}.")
         if self.workspace_mb is not None and self.workspace_mb < 0:
@@ -38,11 +64,18 @@ class Trt(Backend):
         trt = import_tensorrt(gpu is not None)
         if gpu is None and not is_rtx(trt):
             raise Unsupported(f"{driver.NO_GPU} Only TensorRT for RTX builds without one. {install_hint('trt')}")
+        if gpu is None and self.engine is not None:
+            raise Unsupported(f"{driver.NO_GPU} backend.engine needs one to run on.")
+        if gpu is not None and gpu.capability < (needed := LEAST_CAPABILITY.get(kind, [0, 0])):
+            raise Unsupported(f"{kind} needs compute capability {needed[0]}.{needed[1]}. This is {gpu.describe()}.")
         return Runtime(
             versions={trt.__name__: trt.__version__},
-            device=gpu.describe() if gpu else "NVIDIA RTX GPUs of compute capability 8.6 or later",
+            device=gpu.describe()
+            if gpu
+            else f"RTX GPUs of compute capability {8.9 if kind == 'fp8' else 8.6} or later",
             profile=Profile(symmetric=True, weight_limit=127, around_operators=False),
             absent=None if gpu else driver.NO_GPU,
+            tf32=self.tf32,
             traits={"gpu": asdict(gpu), "cuda": self.cuda.resolve().name} if gpu else {},
         )
 
@@ -50,6 +83,10 @@ class Trt(Backend):
         return ["sign_activations", "fold_biases"]
 
     def compile(self, graph: Path | None, source: Source, folder: Path, threads: int) -> str:
+        if self.engine is not None:
+            shutil.copyfile(Path(self.engine).expanduser(), folder / ENGINE)
+            return ENGINE
+        assert graph is not None
         has_gpu = source.runtime.absent is None
         trt = import_tensorrt(has_gpu)
         if has_gpu:
@@ -57,10 +94,7 @@ class Trt(Backend):
         logger = make_logger(trt)
         builder = trt.Builder(logger)
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-        parser = trt.OnnxParser(network, logger)  # owns the weights until the engine is built
-        if not parser.parse_from_file(str(graph)):
-            error = parser.get_error(0)
-            raise Unsupported(f"TensorRT cannot take {error.node_operator()} '{error.node_name()}': {error.desc()}")
+        _weights_owner = self._define(trt, logger, network, graph, source)  # must outlive the build
         config = self._configure(trt, builder, has_gpu)
         timings = None
         if not is_rtx(trt):  # TensorRT for RTX times nothing while it builds
@@ -75,9 +109,21 @@ class Trt(Backend):
         (folder / ENGINE).write_bytes(engine)
         return ENGINE
 
+    def _define(self, trt: Any, logger: Any, network: Any, graph: Path, source: Source) -> object:
+        if self.builder is Builder.api:
+            writer = NetworkWriter(trt, network, half=source.kind == "fp16")
+            writer.write(load_layers(graph), source)
+            return writer
+        parser = trt.OnnxParser(network, logger)
+        if not parser.parse_from_file(str(graph)):
+            error = parser.get_error(0)
+            raise Unsupported(f"TensorRT cannot take {error.node_operator()} '{error.node_name()}': {error.desc()}")
+        return parser
+
     def _configure(self, trt: Any, builder: Any, has_gpu: bool) -> Any:
         config = builder.create_builder_config()
-        config.clear_flag(trt.BuilderFlag.TF32)  # on by default, and not FP32
+        if not self.tf32:  # on by default
+            config.clear_flag(trt.BuilderFlag.TF32)
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # for each layer's precision
         config.builder_optimization_level = self.optimization_level
         if self.workspace_mb is not None:

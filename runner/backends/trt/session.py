@@ -26,7 +26,7 @@ class TrtSession(Session):
         self._engine = self._runtime.deserialize_cuda_engine(artifact.read_bytes())
         if self._engine is None:
             raise RunError(
-                f"The engine '{artifact}' does not fit {source.runtime.device} with {trt.__name__} {trt.__version__}, "
+                f"The engine does not fit {source.runtime.device} with {trt.__name__} {trt.__version__}, "
                 f"or is damaged. Build it again here. TensorRT says: {self._logger.cause()}"
             )
         self._context = self._create_context()

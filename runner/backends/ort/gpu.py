@@ -1,0 +1,133 @@
+"""ONNX Runtime's GPU providers. Each has its own build, and the builds cannot share an environment."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter_ns
+from typing import Any, ClassVar
+
+from runner.backends.base import Backend, Placement, Runtime, Session, Source
+from runner.backends.cuda import driver
+from runner.backends.ort.directx import adapter_name
+from runner.backends.ort.session import (
+    OrtSession,
+    keep_graph,
+    placement_on,
+    require_provider,
+    require_work,
+    session_options,
+)
+from runner.errors import Unsupported
+from runner.quant.profile import Profile
+from runner.tensors import Arrays
+
+CUDA, DML = "CUDAExecutionProvider", "DmlExecutionProvider"
+OWN_ENVIRONMENT = "in an environment of its own, and set backend.python to that environment's interpreter."
+
+
+@dataclass(kw_only=True)
+class OrtCuda(Backend):
+    kinds: ClassVar[tuple[str, ...]] = ("none", "fp16", "bf16")
+    refusals: ClassVar[dict[str, str]] = dict.fromkeys(
+        ("fp8", "int8", "xint8", "a8w8"),
+        "ONNX Runtime's CUDA provider has no 8-bit convolution, and would compute in FP32: use backend=trt.",
+    )
+
+    device_id: int = 0
+    tf32: bool = False
+
+    def probe(self, kind: str) -> Runtime:
+        versions = require_provider(CUDA, f'Run pip install "onnxruntime-gpu[cuda,cudnn]" {OWN_ENVIRONMENT}')
+        if (gpu := driver.find_gpu(self.device_id)) is None:
+            raise Unsupported(f"{driver.NO_GPU} Install NVIDIA's driver, or use backend=ort.")
+        return Runtime(versions, gpu.describe(), tf32=self.tf32)
+
+    def compile(self, graph: Path | None, source: Source, folder: Path, threads: int) -> str:
+        return keep_graph(graph, folder)
+
+    def open(self, artifact: Path, source: Source, threads: int, folder: Path) -> Session:
+        import onnxruntime
+
+        if hasattr(onnxruntime, "preload_dlls"):  # since 1.21; finds the CUDA libraries that pip installed
+            onnxruntime.preload_dlls()
+        options = {"device_id": str(self.device_id), "use_tf32": str(int(self.tf32))}
+        return BoundSession(artifact, session_options(threads), source.runtime.device, CUDA, options).on(
+            "cuda", self.device_id
+        )
+
+
+class BoundSession(OrtSession):
+    """Can also run with its inputs and outputs left on the device."""
+
+    def on(self, kind: str, index: int) -> "BoundSession":
+        self._where = kind, index
+        return self
+
+    def run(self, inputs: Arrays) -> Arrays:
+        self._last = inputs
+        return super().run(inputs)
+
+    def device_timer(self) -> Callable[[], float]:
+        """ONNX Runtime offers no device clock, so this is the host's, around a call that waits for the GPU."""
+        from onnxruntime import OrtValue
+
+        binding = self._session.io_binding()
+        for name, array in self._last.items():
+            binding.bind_ortvalue_input(name, OrtValue.ortvalue_from_numpy(array, *self._where))
+        for name in self._names:
+            binding.bind_output(name, *self._where)
+
+        def sample() -> float:
+            start = perf_counter_ns()
+            self._session.run_with_iobinding(binding)
+            binding.synchronize_outputs()
+            return (perf_counter_ns() - start) / 1e6
+
+        return sample
+
+
+@dataclass(kw_only=True)
+class Dml(Backend):
+    kinds: ClassVar[tuple[str, ...]] = ("none", "fp16", "int8", "xint8", "a8w8")
+
+    # In DirectX's order, where 0 drives the main display and need not be the fastest.
+    device_id: int = 0
+
+    def probe(self, kind: str) -> Runtime:
+        versions = require_provider(DML, f"On Windows, run pip install onnxruntime-directml {OWN_ENVIRONMENT}")
+        profile = Profile(symmetric=False, weight_limit=127, around_operators=True)
+        return Runtime(versions, f"{adapter_name(self.device_id)} (DirectML)", profile)
+
+    def rewrites(self, kind: str, runtime: Runtime) -> list[str]:
+        return ["unsign_activations", "widen_biases", "zero_base_activations", "clamp_after_quantizing"]
+
+    def compile(self, graph: Path | None, source: Source, folder: Path, threads: int) -> str:
+        return keep_graph(graph, folder)
+
+    def open(self, artifact: Path, source: Source, threads: int, folder: Path) -> Session:
+        return DmlSession(artifact, threads, source.runtime.device, self.device_id)
+
+
+class DmlSession(OrtSession):
+    def __init__(self, graph: Path, threads: int, device: str, device_id: int, fuse: bool = True) -> None:
+        self._arguments = graph, threads, device, device_id
+        super().__init__(graph, dml_options(threads, fuse), device, DML, {"device_id": str(device_id)})
+
+    def placement(self, inputs: Arrays) -> Placement:
+        """DirectML fuses its share into one node, so the operators are read from a second session that does not."""
+        require_work(DML, self.kernels(inputs))
+        return placement_on(DML, self._device, DmlSession(*self._arguments, fuse=False).kernels(inputs))
+
+
+def dml_options(threads: int, fuse: bool) -> Any:
+    import onnxruntime
+
+    options = session_options(threads)
+    # DirectML supports neither memory patterns nor parallel execution.
+    options.enable_mem_pattern = False
+    options.execution_mode = onnxruntime.ExecutionMode.ORT_SEQUENTIAL
+    # Some builds turn Q/DQ fusion off for DirectML, and then compute a quantized model in FP32.
+    options.add_session_config_entry("session.disable_quant_qdq", "0")
+    if not fuse:
+        options.add_session_config_entry("ep.dml.disable_graph_fusion", "1")
+    return options

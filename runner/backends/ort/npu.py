@@ -1,0 +1,158 @@
+"""AMD's Ryzen AI NPU, through ONNX Runtime's Vitis AI provider."""
+
+import json
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from runner.backends.base import Backend, Placement, Runtime, Session, Source
+from runner.backends.ort import ryzen
+from runner.backends.ort.ryzen import Installation, NpuType, Report
+from runner.backends.ort.session import (
+    COMPUTE,
+    OrtSession,
+    create,
+    keep_graph,
+    require_provider,
+    require_work,
+    session_options,
+    took_nothing,
+)
+from runner.errors import RunError, Unsupported
+from runner.hashing import hash_file, hash_given_file
+from runner.quant.profile import Profile
+from runner.tensors import Arrays
+
+VITIS = "VitisAIExecutionProvider"
+COMPILED, REPORT, CONFIG = "compiled", "vitisai_ep_report.json", "vitisai_config.json"
+PRECISIONS = {"bf16": "bf16", "a16w8": "int16"}
+
+
+@dataclass(kw_only=True)
+class Npu(Backend):
+    kinds: ClassVar[tuple[str, ...]] = ("xint8", "int8", "a8w8", "a16w8", "bf16")
+    refusals: ClassVar[dict[str, str]] = dict.fromkeys(
+        ("none", "fp16"),
+        "The NPU computes in neither FP32 nor FP16: use quant=xint8. It needs AMD's Ryzen AI Software, "
+        "with backend.python set to that environment's interpreter.",
+    )
+
+    # Each of these four is worked out from the NPU's type and the Ryzen AI release, unless it is set.
+    npu_type: NpuType | None = None
+    target: str | None = None
+    xclbin: str | None = None
+    config_file: str | None = None
+    # Where to put the compiled model for an application's own use. It is always among the run's files too.
+    cache_dir: str | None = None
+    cache_key: str | None = None
+    ai_analyzer_visualization: bool = False
+    ai_analyzer_profiling: bool = False
+
+    def converts(self, kind: str) -> bool:
+        return kind == "bf16"
+
+    def depends_on(self) -> object:
+        files = {"xclbin": self.xclbin, "config_file": self.config_file}
+        return [path and hash_given_file(f"backend.{key}", path) for key, path in files.items()]
+
+    def check(self, kind: str) -> None:
+        super().check(kind)
+        self.depends_on()
+        if self.cache_key is not None and (Path(self.cache_key).name != self.cache_key or self.cache_key in ("", "..")):
+            raise RunError(f"backend.cache_key must be a plain folder name, not '{self.cache_key}'.")
+
+    def probe(self, kind: str) -> Runtime:
+        versions = require_provider(
+            VITIS, "Install AMD's Ryzen AI Software, and set backend.python to its environment's interpreter."
+        )
+        npu = self.npu_type or ryzen.detect()
+        if npu is None:
+            raise Unsupported("This machine has no Ryzen AI NPU, or its driver is not installed.")
+        if npu is NpuType.PHX and kind in ("bf16", "a16w8"):
+            raise Unsupported(f"The {npu.value} NPU runs 8-bit models only: use quant=xint8.")
+        installation = Installation.find(versions.get("voe"))
+        traits: dict[str, object] = {"options": self._options(npu, installation, kind)}
+        if kind == "bf16" and self.config_file is None:
+            traits["config"] = installation.bf16_config()
+        profile = Profile(symmetric=True, weight_limit=127, around_operators=True)
+        return Runtime(versions, f"Ryzen AI NPU ({npu.value})", profile, traits=traits)
+
+    def _options(self, npu: NpuType, installation: Installation, kind: str) -> dict[str, str]:
+        given = {"xclbin": self.xclbin, "config_file": self.config_file}
+        options: dict[str, object] = {key: path and Path(path).expanduser().absolute() for key, path in given.items()}
+        options["target"] = self.target
+        if kind != "bf16":
+            options["target"] = self.target or installation.target(npu)
+            options["xclbin"] = options["xclbin"] or installation.xclbin(npu)
+        return {key: str(value) for key, value in options.items() if value}
+
+    def compile(self, graph: Path | None, source: Source, folder: Path, threads: int) -> str:
+        """Always from nothing: the provider writes its report only when it really compiles."""
+        name = keep_graph(graph, folder)
+        if "config" in source.runtime.traits:
+            (folder / CONFIG).write_text(json.dumps(source.runtime.traits["config"]), encoding="utf-8")
+        os.environ["XLNX_ONNX_EP_REPORT_FILE"] = REPORT
+        create(folder / name, session_options(threads), VITIS, provider_options(source, folder, folder / COMPILED))
+        if not Report.read(folder / COMPILED / REPORT, COMPUTE).compute_on_npu:
+            raise took_nothing(VITIS)
+        return name
+
+    def open(self, artifact: Path, source: Source, threads: int, folder: Path) -> Session:
+        key = self.cache_key or hash_file(artifact)[:16]
+        if self.cache_dir is not None:
+            shutil.copytree(artifact.with_name(COMPILED), Path(self.cache_dir).expanduser() / key, dirs_exist_ok=True)
+        # The provider writes to its cache, so it gets a copy.
+        cache = shutil.copytree(artifact.with_name(COMPILED), folder / "cache" / key)
+        switches = ("ai_analyzer_visualization", "ai_analyzer_profiling")
+        return NpuSession(artifact, source, threads, cache, folder, [name for name in switches if getattr(self, name)])
+
+
+def provider_options(source: Source, artifacts: Path, cache: Path) -> dict[str, str]:
+    options = {"cache_dir": str(cache.parent), "cache_key": cache.name, "enable_cache_file_io_in_mem": "0"}
+    if "config" in source.runtime.traits:
+        options["config_file"] = str(artifacts / CONFIG)
+    return options | source.runtime.traits["options"]
+
+
+class NpuSession(OrtSession):
+    def __init__(
+        self, graph: Path, source: Source, threads: int, cache: Path, folder: Path, analyzer: list[str]
+    ) -> None:
+        self._graph, self._source, self._threads, self._folder, self._analyzer = (
+            graph,
+            source,
+            threads,
+            folder,
+            analyzer,
+        )
+        options = provider_options(source, graph.parent, cache)
+        super().__init__(graph, session_options(threads), source.runtime.device, VITIS, options)
+
+    def placement(self, inputs: Arrays) -> Placement:
+        # The report tells what was compiled. With a damaged cache the provider runs on the CPU all the same,
+        # which only this session's own profile shows.
+        kernels = self.kernels(inputs)
+        require_work(VITIS, kernels)
+        report = Report.read(self._graph.with_name(COMPILED) / REPORT, COMPUTE)
+        on_cpu = {kernel.name: kernel.precision for kernel in kernels if kernel.computes and kernel.provider != VITIS}
+        layers = dict.fromkeys(report.compute_on_npu, PRECISIONS.get(self._source.kind, "int8")) | on_cpu
+        warnings = [f"{len(on_cpu)} of {len(layers)} compute operators ran on the CPU."] if on_cpu else []
+        if self._analyzer:
+            self._analyze(inputs)
+        return Placement.of_layers(self._device, layers, nodes=report.nodes, warnings=warnings)
+
+    def _analyze(self, inputs: Arrays) -> None:
+        """In a session of its own, after timing: profiling slows the NPU, and the pictures need a new compilation."""
+        target, previous = self._folder / "ai_analyzer", Path.cwd()
+        target.mkdir()
+        del self._session  # frees the NPU
+        options = provider_options(self._source, self._graph.parent, Path(tempfile.mkdtemp(dir=target)) / COMPILED)
+        os.chdir(target)  # its files land in the working directory
+        try:
+            switches = dict.fromkeys(self._analyzer, "True")
+            create(self._graph, session_options(self._threads), VITIS, options | switches).run(None, inputs)
+        finally:
+            os.chdir(previous)

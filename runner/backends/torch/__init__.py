@@ -1,0 +1,1 @@
+"""PyTorch, running the model's own module."""

@@ -1,0 +1,117 @@
+import os
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from runner.backends.base import Backend, Runtime, Source
+from runner.backends.cuda import driver
+from runner.errors import Unsupported
+from runner.libraries import installed
+from runner.measure.machine import processor_features, processor_name
+from runner.models.pytorch import WEIGHTS
+
+if TYPE_CHECKING:
+    from runner.backends.torch.session import TorchSession
+
+DTYPES = {"none": "float32", "fp16": "float16", "bf16": "bfloat16"}
+CUDA_BUILD = "Install NVIDIA's driver and a CUDA build of PyTorch (pytorch.org/get-started)."
+
+
+class Device(Enum):
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+@dataclass(kw_only=True)
+class Torch(Backend):
+    """Eager, on the CPU. The artifact is the weights in the run's precision."""
+
+    kinds: ClassVar[tuple[str, ...]] = tuple(DTYPES)
+    refusals: ClassVar[dict[str, str]] = dict.fromkeys(
+        ("fp8", "int8", "xint8", "a8w8"), "PyTorch cannot run a quantized ONNX graph: use backend=ort or backend=trt."
+    )
+
+    # Unset, both memory layouts are tried when the model loads, and the faster one is kept.
+    channels_last: bool | None = None
+
+    @property
+    def accepts(self) -> str:
+        return "torch"
+
+    @property
+    def gpu(self) -> int | None:
+        return None
+
+    def probe(self, kind: str) -> Runtime:
+        versions = installed("torch", "torchvision", "timm")
+        if "torch" not in versions:
+            raise Unsupported("PyTorch is not installed in this backend's interpreter. Run: pip install torch timm")
+        if self.gpu is None:
+            return Runtime(versions, processor_name(), traits={"features": processor_features()})
+        if (gpu := driver.find_gpu(self.gpu)) is None:
+            raise Unsupported(f"{driver.NO_GPU} {CUDA_BUILD}")
+        import torch
+
+        if not torch.cuda.is_available():
+            raise Unsupported(f"PyTorch {torch.__version__} cannot use {gpu.name}. {CUDA_BUILD}")
+        if kind == "bf16" and gpu.capability < [8, 0]:
+            raise Unsupported(f"bf16 needs compute capability 8.0. This is {gpu.describe()}.")
+        return Runtime(versions, gpu.describe())
+
+    def compile(self, graph: Path | None, source: Source, folder: Path, threads: int) -> str:
+        import torch
+
+        dtype = getattr(torch, DTYPES[source.kind])
+        state = torch.load(source.exported / WEIGHTS, weights_only=True)
+        for name, tensor in state.items():
+            state[name] = tensor.to(dtype) if tensor.is_floating_point() else tensor
+        torch.save(state, folder / WEIGHTS)
+        return WEIGHTS
+
+    def open(self, artifact: Path, source: Source, threads: int, folder: Path) -> "TorchSession":
+        from runner.backends.torch.session import CudaSession, TorchSession
+
+        module, dtype = source.model.restore(artifact, source.signature), DTYPES[source.kind]
+        if self.gpu is None:
+            session = TorchSession(module, source, dtype, threads)
+        else:
+            session = CudaSession(module, source, dtype, threads, self.gpu)
+        session.choose_layout(self.channels_last)
+        return session
+
+
+@dataclass(kw_only=True)
+class TorchCuda(Torch):
+    """Eager, on an NVIDIA GPU. FP32 is strict: TF32 is off."""
+
+    device_id: int = 0
+
+    @property
+    def gpu(self) -> int | None:
+        return self.device_id
+
+
+@dataclass(kw_only=True)
+class TorchCompile(TorchCuda):
+    """`torch.compile` with frozen weights. Inductor keeps its kernels between runs."""
+
+    device: Device = Device.cpu
+    mode: str = "default"
+    # Inductor picks each layer's layout itself, and a layout that changed between runs would compile again.
+    channels_last: bool | None = False
+
+    @property
+    def gpu(self) -> int | None:
+        return self.device_id if self.device is Device.cuda else None
+
+    def compile(self, graph: Path | None, source: Source, folder: Path, threads: int) -> str:
+        name = super().compile(graph, source, folder, threads)
+        self.open(folder / name, source, threads, folder)
+        return name
+
+    def open(self, artifact: Path, source: Source, threads: int, folder: Path) -> "TorchSession":
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(source.store)
+        session = super().open(artifact, source, threads, folder)
+        session.compile(self.mode)
+        return session

@@ -1,0 +1,106 @@
+import timeit
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from runner.backends.base import Placement, Session, Source
+from runner.models.pytorch import flatten
+from runner.tensors import Arrays
+
+PRECISIONS = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+COMPUTE_FUNCTIONS = ("conv1d", "conv2d", "conv3d", "conv_transpose2d", "linear", "matmul", "bmm", "addmm")
+
+
+class TorchSession(Session):
+    def __init__(self, module: Any, source: Source, dtype: str, threads: int) -> None:
+        torch.set_num_threads(threads)
+        self._source, self._dtype, self._layout = source, getattr(torch, dtype), torch.contiguous_format
+        self._module = self._forward = module.to(self._dtype)
+
+    def choose_layout(self, channels_last: bool | None) -> None:
+        if len(self._source.input_shape) != 4:
+            return
+
+        def seconds(layout: torch.memory_format) -> float:
+            self._set_layout(layout)
+            return min(timeit.repeat(self._trial(), number=1, repeat=4))
+
+        layout = torch.channels_last if channels_last else torch.contiguous_format
+        if channels_last is None:
+            try:
+                layout = min((torch.contiguous_format, torch.channels_last), key=seconds)
+            except RuntimeError as error:  # a model that calls view() may take only its own layout
+                print(f"Keeping the default layout: {error}")
+        self._set_layout(layout)
+
+    def compile(self, mode: str) -> None:
+        # Freezing lets Inductor fold batch norm and pack the weights, as every other backend does.
+        options = {**torch._inductor.list_mode_options(mode), "freezing": True}
+        self._forward = torch.compile(self._module, options=options, dynamic=False)
+        self._trial()()
+
+    def _set_layout(self, layout: torch.memory_format) -> None:
+        self._layout = layout
+        self._module.to(memory_format=layout)
+
+    def _trial(self) -> Callable[[], object]:
+        inputs = {self._source.signature.input.name: np.ones(self._source.input_shape, np.float32)}
+        return lambda: self.run(inputs)
+
+    def run(self, inputs: Arrays) -> Arrays:
+        with torch.inference_mode():
+            outputs = flatten(self._forward(self._tensor(inputs)))
+            arrays = [output.float().cpu().numpy() for output in outputs]  # on a GPU, the copy waits for the work
+        return dict(zip(self._source.signature.output_names, arrays, strict=True))
+
+    def _tensor(self, inputs: Arrays) -> torch.Tensor:
+        return torch.from_numpy(inputs[self._source.signature.input.name]).to(self._dtype, memory_format=self._layout)
+
+    def placement(self, inputs: Arrays) -> Placement:
+        layers: dict[str, str] = {}
+
+        class Watch(torch.overrides.TorchFunctionMode):
+            def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+                result = func(*args, **(kwargs or {}))
+                if func.__name__ in COMPUTE_FUNCTIONS:
+                    layers[f"{func.__name__}_{len(layers)}"] = PRECISIONS.get(result.dtype, str(result.dtype))
+                return result
+
+        with torch.inference_mode(), Watch():
+            self._module(self._tensor(inputs))
+        details = {"channels_last": self._layout == torch.channels_last}
+        return Placement.of_layers(self._source.runtime.device, layers, details=details)
+
+
+class CudaSession(TorchSession):
+    def __init__(self, module: Any, source: Source, dtype: str, threads: int, gpu: int) -> None:
+        torch.cuda.set_device(gpu)
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+        super().__init__(module.cuda(), source, dtype, threads)
+        self._pinned = torch.empty(source.input_shape, pin_memory=True)
+
+    def _tensor(self, inputs: Arrays) -> torch.Tensor:
+        np.copyto(self._pinned.numpy(), inputs[self._source.signature.input.name])
+        self._last = self._pinned.cuda(non_blocking=True).to(self._dtype, memory_format=self._layout)
+        return self._last
+
+    def device_timer(self) -> Callable[[], float]:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+
+        @torch.inference_mode()
+        def sample() -> float:
+            start.record()
+            self._forward(self._last)
+            end.record()
+            end.synchronize()
+            return start.elapsed_time(end)
+
+        return sample
+
+    def placement(self, inputs: Arrays) -> Placement:
+        placement = super().placement(inputs)
+        placement.metrics["gpu_memory_mb"] = torch.cuda.max_memory_reserved() / 1e6
+        return placement

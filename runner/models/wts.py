@@ -1,0 +1,65 @@
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+from typing import Any, ClassVar
+
+from runner.errors import RunError, did_you_mean
+from runner.hashing import hash_given_file
+from runner.models import wts_file
+from runner.models.base import Model, ModelInfo
+from runner.models.pytorch import TorchModel
+from runner.models.timm import Timm
+from runner.models.torchvision import Torchvision
+
+
+class Library(Enum):
+    auto = "auto"
+    timm = "timm"
+    torchvision = "torchvision"
+
+
+@dataclass(kw_only=True)
+class Wts(Model):
+    """A tensorrtx weights file in a named architecture: timm's, unless torchvision's fits the file's names better."""
+
+    forms: ClassVar[frozenset[str]] = TorchModel.forms
+    libraries: ClassVar[tuple[str, ...]] = TorchModel.libraries
+
+    path: str
+    name: str
+    library: Library = Library.auto
+
+    def check(self) -> None:
+        super().check()
+        self.depends_on(0)
+
+    def depends_on(self, seed: int) -> object:
+        return hash_given_file("model.path", self.path)
+
+    def export(self, folder: Path, seed: int) -> ModelInfo:
+        import torch
+
+        from runner.models.stored import Stored
+
+        candidates, path = self._architectures(), Path(self.path).expanduser()
+        stored = Stored(path.name, {name: torch.from_numpy(v) for name, v in wts_file.read(path).items()}, shaped=False)
+        if len(candidates) > 1:
+            candidates.sort(key=lambda model: stored.misfit(model.build(model.chosen_preprocess().crop, trained=False)))
+        return candidates[0].export_with(stored, folder)
+
+    def _architectures(self) -> list[TorchModel]:
+        import timm
+        from torchvision import models
+
+        known = {Library.timm: timm.list_models(), Library.torchvision: models.list_models(models)}
+        known = {library: names for library, names in known.items() if self.library in (library, Library.auto)}
+        shared: dict[str, Any] = {"input_shape": self.input_shape, "opset": self.opset, "preprocess": self.preprocess}
+        candidates = [
+            (Timm if library is Library.timm else Torchvision)(name=self.name, weights="random", **shared)
+            for library, names in known.items()
+            if (self.name.partition(".")[0] if library is Library.timm else self.name) in names
+        ]
+        if not candidates:
+            hint = did_you_mean(self.name, [name for names in known.values() for name in names])
+            raise RunError(f"model.name: there is no '{self.name}' in {' or '.join(lib.name for lib in known)}.{hint}")
+        return list(candidates)
