@@ -4,6 +4,7 @@ import contextlib
 import copy
 import tempfile
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -107,16 +108,28 @@ class Xint8(A8w8):
     preset: ClassVar[str] = "XINT8_QCONFIG"
 
     def _tolerance(self, model: "ir.Model") -> Tolerance:
-        """One output step, where a backend can differ from the graph only by a rounding tie in its one average."""
+        """One output step, where a backend can differ from the graph only by a rounding tie in its last average."""
         from runner.graph import edit, qdq
 
         grids = [qdq.grid(edit.produced_by(output, qdq.DQ)) for output in model.graph.outputs]
         steps = [float(grid.scale.max()) for grid in grids if grid]
-        others = [node.op_type for node in model.graph if node.op_type not in EXACT_OPERATORS]
-        # Quark follows a global average with a Mul that imitates the NPU's rounding.
-        exact = others in ([], ["GlobalAveragePool"], ["GlobalAveragePool", "Mul"])
-        exact &= all(qdq.stored_constant(node.inputs[1]) for node in edit.nodes(model, *qdq.WEIGHTED))
+        layers = edit.nodes(model, *qdq.WEIGHTED)
+        layers_left, exact = len(layers), all(qdq.stored_constant(layer.inputs[1]) for layer in layers)
+        for node in model.graph:
+            layers_left -= node.op_type in qdq.WEIGHTED
+            exact &= _is_exact(node) or (node.op_type == "GlobalAveragePool" and layers_left <= 1)
         return Tolerance(Rule.steps, max(steps)) if exact and len(steps) == len(grids) else self.tolerance
+
+
+def _is_exact(node: "ir.Node") -> bool:
+    from runner.graph import edit
+
+    if node.op_type == "AveragePool":  # dividing by a power of two
+        area = prod(node.attributes.get_ints("kernel_shape") or ())
+        return area.bit_count() == 1 and not any(node.attributes.get_ints("pads") or ())
+    if node.op_type == "Mul":  # Quark follows an average with a factor that imitates the NPU's rounding
+        return edit.constant(node.inputs[1]) is not None
+    return node.op_type in EXACT_OPERATORS
 
 
 def _scheme(model: "ir.Model") -> str:

@@ -109,7 +109,7 @@ def test_the_api_builder_refuses_what_is_not_a_plain_resnet(tmp_path):
 
 @pytest.mark.skipif(find_gpu(0) is not None, reason="this machine has a GPU")
 def test_an_engine_file_needs_a_gpu(cli):
-    assert cli("backend=trt", "backend.engine=README.md").refused("unsupported", "no NVIDIA GPU")
+    assert cli("backend=trt", "backend.engine=LICENSE").refused("unsupported", "no NVIDIA GPU")
     assert cli("backend=trt", "backend.engine=absent.engine").refused("failed", "absent.engine")
 
 

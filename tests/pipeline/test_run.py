@@ -75,7 +75,7 @@ def test_integer_models_run_in_integer_kernels_on_pictures_that_did_not_calibrat
     assert run.metrics["backend_max_abs_diff"] < run.metrics["max_abs_diff"]
     assert run.record["parity"]["conclusive"]
     assert any("too few" in warning for warning in run.record["warnings"])
-    assert quant == "int8" or run.metrics["backend_max_abs_diff"] == 0
+    assert ("one output step" in run.record["parity"]["tolerance"]) == (quant == "xint8")
 
 
 def test_a_separate_calibration_set_leaves_every_picture_to_score(cli, pictures):
