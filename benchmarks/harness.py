@@ -39,6 +39,16 @@ def run(output_dir, *overrides, allow=("ok",), env=None):
     return record
 
 
+def sweep(output_dir, *overrides):
+    """Each cell's record."""
+    with tempfile.TemporaryDirectory() as folder:
+        words = command(output_dir, folder, f"hydra.sweep.dir='{folder}'", *overrides, "--multirun")
+        done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
+        if not (Path(folder) / "summary.json").exists():
+            sys.exit(done.stderr)
+        return json.loads((Path(folder) / "summary.json").read_text(encoding="utf-8"))["runs"]
+
+
 def bare_median_ms(call, seconds):
     for _ in range(10):
         call()

@@ -9,5 +9,6 @@ for _variable, _value in (
     ("MLFLOW_DISABLE_TELEMETRY", "true"),
     ("HF_HUB_DISABLE_TELEMETRY", "1"),
     ("ORT_DISABLE_TELEMETRY", "1"),
+    ("OPENVINO_TELEMETRY_OPTOUT", "1"),
 ):
     os.environ.setdefault(_variable, _value)

@@ -1,4 +1,4 @@
-"""The real runner, with real backends that have one fault put into them. Run as `python -m tests.faults`."""
+"""Real backends with one fault put into each."""
 
 import ctypes
 import time
@@ -6,8 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from runner.backends.iree.backend import Iree
+from runner.backends.openvino import OpenVino
 from runner.backends.ort.cpu import Ort
 from runner.backends.torch.backend import Torch
+from runner.backends.tvm.backend import Tvm
 
 
 def damage_graph(path):
@@ -64,10 +67,19 @@ class FaultyTorch(Torch):
         return name
 
 
-if __name__ == "__main__":
-    from runner.__main__ import main
-    from runner.config.schemas import SCHEMAS
-    from tests import faults
+class Damaging:
+    def compile(self, graph, source, folder, threads):
+        damage_graph(graph)
+        return super().compile(graph, source, folder, threads)
 
-    SCHEMAS.update({f"backend/{name}": getattr(faults, name) for name in dir(faults) if name.startswith("Faulty")})
-    main()
+
+@dataclass(kw_only=True)
+class FaultyTvm(Damaging, Tvm): ...
+
+
+@dataclass(kw_only=True)
+class FaultyIree(Damaging, Iree): ...
+
+
+@dataclass(kw_only=True)
+class FaultyOpenVino(Damaging, OpenVino): ...

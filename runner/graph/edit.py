@@ -17,7 +17,7 @@ _serial = count()
 
 def load(path: Path) -> ir.Model:
     """The graph with every constant as an initializer, and with types and shapes wherever they can be inferred."""
-    model = ir.load(path)
+    model = ir.load(path, format="protobuf")
     ir.external_data.load_to_model(model)
     passes.TopologicalSortPass()(model)  # Quark leaves its nodes unordered
     passes.RemoveInitializersFromInputsPass()(model)
@@ -40,6 +40,11 @@ def tidy(model: ir.Model) -> None:
 
 def save(model: ir.Model, path: Path) -> None:
     tidy(model)
+    write(model, path)
+
+
+def write(model: ir.Model, path: Path) -> None:
+    path.parent.mkdir(exist_ok=True)
     size = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value is not None)
     ir.save(model, path, external_data=f"{path.name}.data" if size > INLINE_BYTES else None)
 

@@ -4,20 +4,27 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from runner.graph import activations, edit, weights
+from runner.graph import activations, channels_last, edit, folding, weights
 
-REWRITES: dict[str, Callable[[ir.Model], None]] = {
+# These keep every bit of every value.
+EXACT: dict[str, Callable[[ir.Model], None]] = {
     rewrite.__name__: rewrite
     for rewrite in (
         activations.unsign_activations,
         activations.sign_activations,
         activations.clamp_after_quantizing,
         activations.zero_base_activations,
+        folding.fold_constants,
         weights.fold_biases,
         weights.widen_biases,
         weights.avoid_saturation,
     )
 }
+# These sum in another order, so they are exact only with power-of-two scales.
+REORDERING = {
+    rewrite.__name__: rewrite for rewrite in (channels_last.spell_out_convolutions, weights.halve_saturating_weights)
+}
+REWRITES = EXACT | REORDERING
 
 
 def rewrite(model: ir.Model, names: list[str]) -> None:

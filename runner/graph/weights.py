@@ -1,5 +1,6 @@
 """Rewrites of how quantized weights and biases are stored. Each leaves alone whatever fails its preconditions."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,10 @@ import onnx_ir as ir
 
 from runner.graph import edit, qdq
 from runner.graph.activations import integer_range
+
+# Operators that take integers themselves: where their weight and its zero point are.
+INTEGER_WEIGHTS = dict.fromkeys(("QLinearConv", "QLinearMatMul", "QGemm"), (3, 5))
+INTEGER_WEIGHTS |= dict.fromkeys(("ConvInteger", "MatMulInteger", "DynamicQuantizeMatMul"), (1, 3))
 
 
 def fold_biases(model: ir.Model) -> None:
@@ -41,6 +46,29 @@ def avoid_saturation(model: ir.Model) -> None:
 
     Without VNNI, x86 adds two such products in 16 bits and saturates silently. uint8 x uint8 is slower, and exact.
     """
+    unsign_integer_weights(model)
+    for node, integers, grid in _saturating(model):
+        unsigned, zero = ((array.astype(np.int16) + 128).astype(np.uint8) for array in (integers, grid.zero))
+        node.replace_input_with(1, qdq.add_stored_constant(model, unsigned, replace(grid, zero=zero), "weight"))
+
+
+def halve_saturating_weights(model: ir.Model) -> None:
+    """For a runtime with no uint8 weights: two layers with half the weights each, whose results are added.
+
+    Exact where the scales are powers of two. Otherwise values change by rounding.
+    """
+    for node, integers, grid in _saturating(model):
+        if grid.zero.any() or node.outputs[0].is_graph_output():
+            continue
+        first, second = (
+            qdq.add_stored_constant(model, half, grid, "weight") for half in (integers // 2, integers - integers // 2)
+        )
+        node.replace_input_with(1, first)
+        twin = edit.add_node(model, node.op_type, [node.inputs[0], second], ir.DataType.FLOAT, node.attributes)
+        edit.reroute(node.outputs[0], edit.add_node(model, "Add", [node.outputs[0], twin], ir.DataType.FLOAT))
+
+
+def _saturating(model: ir.Model) -> Iterator[tuple[ir.Node, np.ndarray, qdq.Grid]]:
     for node in edit.nodes(model, *qdq.WEIGHTED):
         weight = qdq.stored_constant(node.inputs[1])
         if weight is None or weight[0].dtype != np.int8:
@@ -49,5 +77,18 @@ def avoid_saturation(model: ir.Model) -> None:
         source = qdq.activation_behind(node.inputs[0])
         largest = integer_range(source)[1] if source and source.grid.zero.dtype == np.uint8 else 255
         if 2 * largest * np.abs(integers.astype(np.int16)).max().item() > 2**15 - 1:
-            unsigned, zero = ((array.astype(np.int16) + 128).astype(np.uint8) for array in (integers, grid.zero))
-            node.replace_input_with(1, qdq.add_stored_constant(model, unsigned, replace(grid, zero=zero), "weight"))
+            yield node, integers, grid
+
+
+def unsign_integer_weights(model: ir.Model) -> None:
+    """The same, for a file that is written in integer operators, which saturate even with optimizations off."""
+    for node in edit.nodes(model, *INTEGER_WEIGHTS):
+        slots = INTEGER_WEIGHTS[node.op_type]
+        weight, zero = (edit.constant(edit.input_of(node, slot)) for slot in slots)
+        typed = node.inputs[0] if slots == (1, 3) else node.inputs[2]
+        if weight is None or zero is None or weight.dtype != np.int8 or (typed and typed.dtype == ir.DataType.INT8):
+            continue
+        if np.abs(weight.astype(np.int16)).max() > 64:
+            for slot, array in zip(slots, (weight, zero), strict=True):
+                unsigned = np.asarray(array.astype(np.int16) + 128, np.uint8)
+                node.replace_input_with(slot, edit.add_constant(model, unsigned, "weight"))

@@ -88,3 +88,38 @@ def quantized_graphs(draw):
             value = build.pair(pooled, step * draw(st.sampled_from([1, 1, 0.5, 2])), zero)
     outputs[value] = onnx.TensorProto.FLOAT, 4
     return build.model([4, 6, 6], outputs), {"x": random.normal(0, 2.5, (2, 4, 6, 6)).astype(np.float32)}
+
+
+def operator_zoo(batch):
+    """Each form of convolution, pool and product that a compiler has its own rule for, as an output of its own."""
+    build, random, outputs = Builder(), np.random.default_rng(0), {}
+
+    def weights(*shape):
+        return build.constant((random.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))).astype(np.float32))
+
+    def keep(value, rank=4):
+        outputs[value] = onnx.TensorProto.FLOAT, rank
+        return value
+
+    x = build.node("Relu", build.node("Conv", "x", weights(24, 3, 3, 3), weights(24), pads=[1, 1, 1, 1]))
+    keep(build.node("Conv", x, weights(17, 24, 1, 1), weights(17), strides=[2, 2]))
+    keep(build.node("Conv", x, weights(32, 24, 1, 5), pads=[0, 2, 0, 1]))
+    keep(build.node("Conv", x, weights(8, 24, 3, 3), dilations=[2, 2], pads=[2, 2, 2, 2]))
+    keep(build.node("Conv", x, weights(12, 6, 3, 3), group=4, strides=[2, 1]))
+    keep(build.node("Conv", x, weights(48, 1, 3, 3), group=24))
+    keep(build.node("HardSwish", build.node("Conv", x, weights(24, 1, 3, 3), group=24, strides=[2, 2], pads=[1] * 4)))
+    negative = build.node("Sub", x, build.constant(np.float32(3)))
+    keep(build.node("MaxPool", negative, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4, ceil_mode=1))
+    for counted in (0, 1):
+        keep(build.node("AveragePool", x, kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=counted))
+    gate = build.node("Sigmoid", build.node("GlobalAveragePool", x))
+    joined = build.node("Concat", build.node("Mul", x, gate), negative, axis=1)
+    variance = build.constant(random.uniform(0.5, 2, 48).astype(np.float32))
+    keep(build.node("BatchNormalization", joined, weights(48), weights(48), weights(48), variance))
+    keep(build.node("Gemm", build.node("Flatten", gate), weights(10, 24), weights(10), transB=1), 2)
+    tokens = build.node("Reshape", build.node("Transpose", x, perm=[0, 2, 3, 1]), build.constant(np.array([0, -1, 24])))
+    keys = build.node("Erf", build.node("MatMul", tokens, weights(24, 24)))
+    keep(build.node("Softmax", build.node("MatMul", keys, build.node("Transpose", tokens, perm=[0, 2, 1]))), 3)
+    clip = build.node("Reshape", x, build.constant(np.array([0, 6, 4, 9, 10])))
+    keep(build.node("Conv", clip, weights(5, 6, 3, 3, 3), pads=[1] * 6, strides=[1, 2, 2]), 5)
+    return build.model([3, 9, 10], outputs), {"x": random.standard_normal((batch, 3, 9, 10), dtype=np.float32)}

@@ -7,7 +7,8 @@ from runner.backends.base import Runtime
 from runner.backends.ort.cpu import Ort
 from runner.backends.trt.backend import Trt
 from runner.graph import edit, qdq
-from runner.graph.prepare import REWRITES, fix_batch, rewrite
+from runner.graph.prepare import EXACT as REWRITES
+from runner.graph.prepare import fix_batch, rewrite
 from tests.graph.graphs import Builder, quantized_graphs, run
 from tests.seeded import given
 

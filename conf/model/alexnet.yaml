@@ -1,0 +1,3 @@
+# AlexNet, from torchvision
+defaults: [/schema/model/torchvision@_here_, _self_]
+name: alexnet

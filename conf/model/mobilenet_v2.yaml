@@ -1,0 +1,3 @@
+# MobileNetV2, from torchvision
+defaults: [/schema/model/torchvision@_here_, _self_]
+name: mobilenet_v2

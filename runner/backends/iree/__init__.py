@@ -1,0 +1,1 @@
+"""IREE, the compiler under SHARK. `docs/compilers.md` describes how it is driven."""

@@ -1,0 +1,98 @@
+import json
+import re
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from runner.backends.base import Backend, Placement, Runtime, Session, Source
+from runner.backends.iree.targets import Target, run_compiler
+from runner.errors import RunError, Unsupported, first_line
+from runner.libraries import require
+from runner.measure.machine import processor_features
+from runner.quant.profile import Profile
+from runner.tensors import Arrays
+
+MODULE, LAYERS = "model.vmfb", "layers.json"
+QUIET = ["--mlir-print-op-on-diagnostic=false", "--mlir-elide-resource-strings-if-larger=16"]
+
+
+@dataclass(kw_only=True)
+class Iree(Backend):
+    kinds: ClassVar[tuple[str, ...]] = ("none", "int8", "xint8", "a8w8")
+
+    target: str = "host"
+    # Further options of iree-compile.
+    flags: list[str] = field(default_factory=list)
+
+    def probe(self, kind: str) -> Runtime:
+        versions = require("iree-base-compiler", "iree-base-runtime", "onnx", extra="iree")
+        # Its sums are 32 bits wide on every processor, so nothing saturates.
+        profile = Profile(symmetric=False, weight_limit=127, around_operators=True)
+        device, absent = Target(self.target).device()
+        return Runtime(versions, device, profile, absent, traits={"features": processor_features()})
+
+    def rewrites(self, kind: str, runtime: Runtime) -> list[str]:
+        return ["fold_constants", "sign_activations", "fold_biases", "spell_out_convolutions"]
+
+    def compile(self, graph: Path | None, source: Source, folder: Path, threads: int) -> str:
+        import onnx
+
+        assert graph is not None
+        model = onnx.load(graph)
+        operators = {node.name: node.op_type for node in model.graph.node}
+        layers = next(entry.value for entry in model.metadata_props if entry.key == "runner.layers")
+        weights = {tensor.name for tensor in model.graph.initializer}
+        # IREE 3.14's usual data tiling gives wrong batched products of two computed tensors, as in attention.
+        attends = any(node.op_type == "MatMul" and node.input[1] not in weights for node in model.graph.node)
+        workarounds = ["--iree-opt-experimental-early-data-tiling"] * attends
+        (folder / LAYERS).write_text(layers, encoding="utf-8")
+        with tempfile.TemporaryDirectory() as scratch:
+            imported = Path(scratch) / "model.mlirbc"
+            _import(model, imported)
+            del model
+            flags = ["--iree-opt-level=O2", *Target(self.target).flags(), *workarounds, *QUIET, *self.flags]
+            done = run_compiler(str(imported), "-o", str(folder / MODULE), *flags)
+        print(done.stderr[:100_000])
+        if done.returncode == 0:
+            return MODULE
+        if failure := re.search(r'error: loc\([^"]*"([^"]+)"[^:]*: (.*)', done.stderr):
+            name, cause = failure.groups()
+            raise Unsupported(f"IREE cannot take {operators.get(name, 'the node')} '{name}': {cause[:200]}")
+        raise RunError(f"iree-compile ended with code {done.returncode}: {done.stderr.strip().splitlines()[:1]}")
+
+    def open(self, artifact: Path, source: Source, threads: int, folder: Path) -> Session:
+        from iree import runtime
+
+        runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
+        device = runtime.get_driver(Target(self.target).driver).create_default_device()
+        config = runtime.Config(device=device)
+        module = runtime.load_vm_module(runtime.VmModule.mmap(config.vm_instance, str(artifact)), config)
+        return IreeSession(module, source, json.loads(artifact.with_name(LAYERS).read_text(encoding="utf-8")))
+
+
+def _import(model: Any, target: Path) -> None:
+    from iree.compiler.extras import onnx_importer
+    from iree.compiler.ir import Context
+
+    model.graph.name = "main"
+    info = onnx_importer.ModelInfo(model)
+    module = info.create_module(context=Context()).operation
+    try:
+        onnx_importer.NodeImporter.define_function(info.main_graph, module).import_all()
+    except onnx_importer.OnnxImportError as error:
+        raise Unsupported(f"IREE cannot import this model: {first_line(error)}") from error
+    with target.open("wb") as file:
+        module.write_bytecode(file)
+
+
+class IreeSession(Session):
+    def __init__(self, module: Any, source: Source, layers: dict[str, str]) -> None:
+        self._module, self._main, self._source, self._layers = module, module["main"], source, layers
+
+    def run(self, inputs: Arrays) -> Arrays:
+        result, names = self._main(inputs[self._source.signature.input.name]), self._source.signature.output_names
+        return {name: output.to_host() for name, output in zip(names, result if names[1:] else [result], strict=True)}
+
+    def placement(self, inputs: Arrays) -> Placement:
+        return Placement.of_layers(self._source.runtime.device, self._layers)

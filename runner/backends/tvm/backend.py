@@ -1,0 +1,135 @@
+import json
+import os
+import platform
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from runner.backends.base import Backend, Placement, Runtime, Session, Source
+from runner.errors import RunError, Unsupported, first_line
+from runner.libraries import require
+from runner.measure.machine import processor_features, processor_name
+from runner.quant.profile import Profile
+from runner.tensors import Arrays
+
+LAYERS = "layers.json"
+
+
+@dataclass(kw_only=True)
+class Tvm(Backend):
+    kinds: ClassVar[tuple[str, ...]] = ("none", "int8", "xint8", "a8w8")
+
+    # The host, unless set: one of TVM's tags, such as nvidia/jetson-orin-nano, or its attributes, such as
+    # {kind: llvm, mtriple: aarch64-linux-gnu, mcpu: cortex-a72}.
+    target: Any = None
+    # How many schedules the search measures, beyond those of the rules.
+    trials: int = 0
+
+    def check(self, kind: str) -> None:
+        super().check(kind)
+        if self.trials < 0:
+            raise RunError(f"backend.trials must not be negative: {self.trials}.")
+
+    def probe(self, kind: str) -> Runtime:
+        versions = require("apache-tvm", "apache-tvm-ffi", "onnx", extra="tvm")
+        # Its sums are 32 bits wide on every processor, so nothing saturates.
+        profile = Profile(symmetric=False, weight_limit=127, around_operators=True)
+        runtime = Runtime(versions, processor_name(), profile, traits={"features": processor_features()})
+        if self.target is not None:
+            target = self._target()
+            runtime.traits["target"] = str(target)
+            runtime.device, runtime.absent = _device_of(target)
+        if self.trials and (runtime.absent or runtime.device != processor_name()):
+            raise Unsupported("backend.trials measures schedules on this machine's processor, which is not the target.")
+        return runtime
+
+    def rewrites(self, kind: str, runtime: Runtime) -> list[str]:
+        return ["fold_constants", "unsign_activations"]
+
+    def compile(self, graph: Path | None, source: Source, folder: Path, threads: int) -> str:
+        assert graph is not None
+        os.environ["TVM_NUM_THREADS"] = str(threads)
+        target = self._target()
+        from tvm.support import cc
+
+        from runner.backends.tvm import build, search
+
+        if source.runtime.absent is None and sys.platform != "win32" and cc.get_cc() is None:
+            raise Unsupported("TVM links its library with a C++ compiler, and this machine has none on its PATH.")
+        module, layers = build.fuse(graph, target)
+        tuned = search.tune(module, target, self.trials, source.store / f"{threads}-threads") if self.trials else {}
+        # Another machine's library is left as an archive of objects, which TVM links when it loads it there.
+        name = "model.tar" if source.runtime.absent else "model.dll" if sys.platform == "win32" else "model.so"
+        build.build(module, target, tuned).export_library(str(folder / name))
+        (folder / LAYERS).write_text(json.dumps({"layers": layers, "tuned": len(tuned)}), encoding="utf-8")
+        return name
+
+    def open(self, artifact: Path, source: Source, threads: int, folder: Path) -> Session:
+        os.environ["TVM_NUM_THREADS"] = str(threads)
+        os.environ.setdefault("TVM_BIND_THREADS", "0")  # it would pin them to the first cores, whatever the affinity
+        return TvmSession(import_tvm(), artifact, source, self._target())
+
+    def _target(self) -> Any:
+        tvm = import_tvm()
+        try:
+            return tvm.target.Target.from_device("cpu") if self.target is None else tvm.target.Target(self.target)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise RunError(f"backend.target: {first_line(error)}") from error
+
+
+def import_tvm() -> Any:
+    """TVM imports PyTorch wherever it finds it, which would add seconds and half a gigabyte to every measurement."""
+    hidden = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
+    try:
+        import tvm
+        import tvm.relax
+    finally:
+        if hidden:
+            del sys.modules["torch"]
+    return tvm
+
+
+def _device_of(target: Any) -> tuple[str, str | None]:
+    """What the target is, and why it cannot run here, if it cannot."""
+    tvm = import_tvm()
+    missing = f"This machine cannot run the target {target}."
+    if target.kind.name != "llvm":
+        device = tvm.device(target.get_target_device_type())
+        if tvm.runtime.enabled(target.kind.name) and device.exist:
+            return device.device_name or target.kind.name, None
+        return target.tag or target.kind.name, missing
+    codegen, host = tvm.target.codegen, tvm.target.Target.from_device("cpu")
+    triple = str(target.attrs.get("mtriple", host.attrs["mtriple"]))
+    same_system = (
+        triple.split("-")[0] == str(host.attrs["mtriple"]).split("-")[0] and platform.system().lower() in triple
+    )
+    if "mtriple" not in target.attrs or same_system:
+        # Features that only tune the code are no obstacle.
+        needed = {str(name) for name in codegen.llvm_get_cpu_features(target) if str(name).startswith(INSTRUCTION_SETS)}
+        if needed <= set(map(str, codegen.llvm_get_cpu_features(host))):
+            return processor_name(), None
+    return f"{triple} {target.attrs.get('mcpu', '')}".strip(), missing
+
+
+INSTRUCTION_SETS = ("sse", "avx", "amx", "fma", "xop", "sve", "sme", "dotprod", "i8mm", "bf16", "fullfp16")
+
+
+class TvmSession(Session):
+    def __init__(self, tvm: Any, artifact: Path, source: Source, target: Any) -> None:
+        self._source, self._details = source, json.loads(artifact.with_name(LAYERS).read_text(encoding="utf-8"))
+        device = tvm.device(target.get_target_device_type())
+        self._machine = tvm.relax.VirtualMachine(tvm.runtime.load_module(str(artifact)), device)
+        self._main = self._machine["main"]
+        self._input = tvm.runtime.empty(source.input_shape, source.signature.input.dtype, device)
+
+    def run(self, inputs: Arrays) -> Arrays:
+        self._input.copyfrom(np.ascontiguousarray(inputs[self._source.signature.input.name]))
+        result, names = self._main(self._input), self._source.signature.output_names
+        return {name: output.numpy() for name, output in zip(names, result if names[1:] else [result], strict=True)}
+
+    def placement(self, inputs: Arrays) -> Placement:
+        details = {"tuned_functions": self._details["tuned"]}
+        return Placement.of_layers(self._source.runtime.device, self._details["layers"], details=details)

@@ -1,0 +1,44 @@
+"""From an ONNX file to a compiled library."""
+
+from pathlib import Path
+
+import onnx
+import tvm
+from tvm import relax, tirx
+from tvm.target import codegen
+
+from runner.backends.tvm.importer import Importer
+from runner.backends.tvm.schedules import apply_rules
+from runner.backends.tvm.tiling import Processor
+
+
+def processor(target: tvm.target.Target) -> Processor | None:
+    if target.kind.name != "llvm":
+        return None
+    lanes = max(4, codegen.llvm_get_vector_width(target) // 32)
+    x86 = str(target.attrs.get("mtriple", codegen.llvm_get_system_triple())).startswith("x86")
+    vnni = x86 and bool(codegen.target_has_features("avx512vnni", target))
+    return Processor(lanes, 16 if x86 and lanes < 16 else 32, vnni)
+
+
+def fuse(graph: Path, target: tvm.target.Target) -> tuple[tvm.IRModule, dict[str, str]]:
+    """The module, with one unscheduled function per fused group, and each compute operator's precision."""
+    importer = Importer(processor(target))
+    module = importer.convert(onnx.load(graph))
+    steps = relax.transform
+    passes = [steps.DecomposeOpsForInference(), steps.DeadCodeElimination()]
+    if processor(target):
+        passes += [steps.LegalizeOps(), steps.AnnotateTIROpPattern(), steps.FuseOps(), steps.FuseTIR()]
+        passes += [steps.RewriteDataflowReshape(), steps.DeadCodeElimination()]  # a lone reshape becomes a view
+    with target:
+        return tvm.transform.Sequential(passes, opt_level=3)(module), importer.layers
+
+
+def build(module: tvm.IRModule, target: tvm.target.Target, tuned: dict[str, tirx.PrimFunc]) -> tvm.runtime.Executable:
+    if (cpu := processor(target)) is None:  # TVM's own rules for GPUs are good
+        return tvm.compile(module, target, relax_pipeline=relax.get_default_pipeline(target))
+    for name, function in module.functions_items():
+        if isinstance(function, tirx.PrimFunc):
+            scheduled = tuned[name.name_hint] if name.name_hint in tuned else apply_rules(function, cpu)
+            module[name] = scheduled.with_attr("global_symbol", name.name_hint)
+    return tvm.compile(module, target)

@@ -1,0 +1,118 @@
+"""Loop schedules for fused functions. They are rules for kinds of operator, and know no network."""
+
+from contextlib import suppress
+from math import gcd, prod
+from typing import Any
+
+from tvm import s_tir, tirx
+
+from runner.backends.tvm.kernels import SUMS
+from runner.backends.tvm.tiling import Processor, Tile
+from runner.backends.tvm.vnni import DOT_16X4
+
+WORTH_THREADS = 16_384  # elements
+
+
+def blocks_of(schedule: s_tir.Schedule) -> list[Any]:
+    root = getattr(schedule.mod["main"].body, "block", None)
+    if root is None or root.name_hint != "root":  # an extern function has its loops already
+        return []
+    return list(schedule.get_child_blocks(schedule.get_sblock("root")))
+
+
+def sums_of(schedule: s_tir.Schedule) -> Any:
+    """The block to tile. With nothing to sum over, it is an elementwise block like any other."""
+    named = (block for block in blocks_of(schedule) if schedule.get(block).name_hint == SUMS)
+    return next((block for block in named if schedule.get(block).init is not None), None)
+
+
+def planned_tile(schedule: s_tir.Schedule) -> Tile:
+    hints = schedule.get(sums_of(schedule)).annotations
+    return Tile(int(hints["rows"]), int(hints["channels"]), bool(hints["outermost"]))
+
+
+def apply_rules(function: tirx.PrimFunc, cpu: Processor) -> tirx.PrimFunc:
+    schedule = s_tir.Schedule(function)
+    if sums_of(schedule) is None:
+        schedule_simple(schedule, cpu)
+    else:
+        schedule_tiled(schedule, cpu, planned_tile(schedule))
+    return schedule.mod["main"]
+
+
+def schedule_tiled(schedule: s_tir.Schedule, cpu: Processor, tile: Tile, unroll: int = 1) -> None:
+    """Each task sums one tile in registers, applies the fused operators that follow, and stores it."""
+    sums = sums_of(schedule)
+    dot = bool(schedule.get(sums).annotations["dot"])
+    for hint in list(schedule.get(sums).annotations):  # tensorize would find them missing from its pattern
+        schedule.unannotate(sums, hint)
+    result = _inline(schedule, everything=True)[-1]
+    *batch, rows, channels = schedule.get_loops(result)
+    rows, row = schedule.split(rows, [None, tile.rows])
+    channels, channel = schedule.split(channels, [None, tile.channels])
+    outer = (channels, rows) if tile.channels_outermost else (rows, channels)
+    schedule.reorder(*outer, row, channel)
+    task = schedule.fuse(*batch, *outer)
+    schedule.parallel(task)
+    schedule.compute_at(sums, task, preserve_unit_loops=True)
+    schedule.set_scope(sums, 0, "local")
+    if _extents(schedule, result)[-1] % tile.channels == 0:
+        schedule.unroll(row)
+        _vectorize(schedule, channel, cpu)
+
+    row, channel, *terms = schedule.get_loops(sums)[1 + len(batch) :]
+    vnni = dot and cpu.vnni
+    inner = [row, *schedule.split(channel, [None, 16]), terms.pop()] if vnni else [row, channel]
+    if unroll > 1 and terms and int(schedule.get(terms[-1]).extent) % unroll == 0:
+        terms[-1:] = schedule.split(terms[-1], [None, unroll])
+        schedule.unroll(terms[-1])
+    schedule.reorder(*terms, *inner)
+    for loop in inner[: 2 if vnni else 1]:
+        schedule.unroll(loop)
+    if not vnni:
+        _vectorize(schedule, channel, cpu)
+    zeroing = schedule.decompose_reduction(sums, [*terms, row][0])
+    if vnni:
+        schedule.vectorize(schedule.get_loops(zeroing)[-1])
+        schedule.tensorize(inner[2], DOT_16X4)
+
+
+def schedule_simple(schedule: s_tir.Schedule, cpu: Processor) -> None:
+    """Threads share the outer loops. The innermost is vectorized, unless the block is a reduction."""
+    for block in _inline(schedule, everything=False):
+        loops, variables = schedule.get_loops(block), schedule.get(block).iter_vars
+        if not loops or len(loops) != len(variables) or not all(hasattr(v.dom.extent, "value") for v in variables):
+            continue
+        spatial = [loop for loop, v in zip(loops, variables, strict=True) if v.iter_type == tirx.IterVar.DataPar]
+        extents = _extents(schedule, block)
+        with suppress(s_tir.ScheduleError):  # what TVM cannot prove safe stays as it is
+            if len(spatial) == len(loops):
+                spatial[-1], lanes = schedule.split(spatial[-1], [None, gcd(extents[-1], 2 * cpu.lanes)])
+                schedule.vectorize(lanes)
+                spatial = spatial[:-1] if prod(extents[:-1]) >= 16 else spatial
+            elif spatial:
+                schedule.reorder(*spatial, *(loop for loop in loops if loop not in spatial))
+            if spatial and prod(extents) >= WORTH_THREADS:
+                schedule.parallel(schedule.fuse(*spatial))
+
+
+def _vectorize(schedule: s_tir.Schedule, loop: Any, cpu: Processor) -> None:
+    """In whole registers: with a vector whose length is no power of two, LLVM's code is forty times slower."""
+    extent = int(schedule.get(loop).extent)
+    if extent.bit_count() > 1:
+        registers, loop = schedule.split(loop, [None, gcd(extent, cpu.lanes)])
+        schedule.unroll(registers)
+    schedule.vectorize(loop)
+
+
+def _inline(schedule: s_tir.Schedule, everything: bool) -> list[Any]:
+    """Fold elementwise blocks into their readers, and return the blocks that are left."""
+    for block in blocks_of(schedule)[:-1]:
+        if everything or len(schedule.get_consumers(block)) == 1:
+            with suppress(s_tir.ScheduleError):  # a reduction, or an output
+                schedule.compute_inline(block)
+    return blocks_of(schedule)
+
+
+def _extents(schedule: s_tir.Schedule, block: Any) -> list[int]:
+    return [int(variable.dom.extent) for variable in schedule.get(block).iter_vars]

@@ -1,0 +1,205 @@
+"""Lowers convolutions, matrix products and pooling. Each returns None for a case that it leaves to TVM's importer."""
+
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from runner.backends.tvm import kernels, tiling
+from runner.backends.tvm.elementwise import Attributes, binary
+from runner.backends.tvm.kernels import Window
+from runner.backends.tvm.values import (
+    OPAQUE,
+    TAKES_EPILOGUE,
+    Emitter,
+    Quantized,
+    Rows,
+    StoredWeight,
+    Value,
+    constant,
+    shape_of,
+)
+
+
+@dataclass
+class Windows:
+    cpu: tiling.Processor
+    # Of the last convolution or matrix product that was lowered.
+    precision: str = "fp32"
+
+    def convolution(self, emit: Emitter, op: str, inputs: list[Any], attributes: Attributes) -> Value | None:
+        source, weight, bias = [*inputs, None][:3]
+        if constant(weight) is None or (bias is not None and constant(bias) is None):
+            return None
+        window = _window(shape_of(source), shape_of(weight)[2:], attributes)
+        shape = [window.batch, shape_of(weight)[0], *window.output]
+        result = self._weighted(emit, source, 1, weight, window, attributes.get("group", 1), shape)
+        return result if (bias := constant(bias)) is None else emit.map("bias", lambda x, b: x + b, result, bias)
+
+    def product(self, emit: Emitter, op: str, inputs: list[Any], attributes: Attributes) -> Value | None:
+        source, weight, bias = inputs[0], inputs[1], [*inputs, None][2]
+        shape = shape_of(source)
+        if constant(weight) is None:
+            return self._batched(emit, source, weight) if op == "MatMul" else None
+        plain = attributes.get("alpha", 1) == attributes.get("beta", 1) == 1 and not attributes.get("transA")
+        if not plain or len(shape_of(weight)) != 2 or (bias is not None and prod(shape_of(bias)[:-1]) > 1):
+            return None
+        if not attributes.get("transB"):
+            weight = (
+                StoredWeight(*(a.T for a in vars(weight).values())) if isinstance(weight, StoredWeight) else weight.T
+            )
+        window = Window(prod(shape[:-1]), [], [], [], [], [], [])
+        result = self._weighted(emit, source, len(shape) - 1, weight, window, 1, [*shape[:-1], shape_of(weight)[0]])
+        return result if bias is None else binary(emit, "Add", [result, bias], {})
+
+    def _weighted(
+        self, emit: Emitter, source: Value, axis: int, weight: Any, window: Window, groups: int, shape: list[int]
+    ) -> Rows:
+        """`weight` is (out, in, *kernel)."""
+        stored = isinstance(weight, StoredWeight) and weight.integers.dtype == np.int8 and not weight.zero.any()
+        per_output = stored and weight.scale.size == weight.scale.shape[0]
+        if not (per_output and isinstance(source, Quantized) and source.integers.dtype == "uint8"):
+            self.precision = "fp32"
+            return Rows(self._sums(emit, emit.rows(source, axis), 0, constant(weight), window, groups), shape, axis)
+        self.precision = "int8"
+        sums = self._sums(emit, emit.rows(source.integers, axis), source.zero, weight.integers, window, groups)
+        offset = source.zero * weight.integers.reshape(len(weight.integers), -1).sum(1, dtype=np.int32)
+        scale = np.float32(source.scale) * weight.scale.ravel()
+        return emit.map(
+            "rescale", lambda x, o, s: (x - o).astype("float32") * s, Rows(sums, shape, axis), offset, scale
+        )
+
+    def _sums(self, emit: Emitter, source: Rows, zero: int, weight: Any, window: Window, groups: int) -> Any:
+        channels, outputs, integer = source.shape[source.axis], len(weight), weight.dtype == np.int8
+        if groups == channels == outputs and groups > 1:
+            tile = tiling.channelwise_tile(self.cpu, window.width, channels)
+            taps = np.ascontiguousarray(np.moveaxis(weight[:, 0], 0, -1), np.int32 if integer else np.float32)
+            kernel = partial(kernels.depthwise, window=window, tile=tile)
+            return emit.kernel(kernel, "depthwise", TAKES_EPILOGUE, _padded(emit, source, window, channels, zero), taps)
+        weight, groups = _widen_groups(weight, groups, 16 if integer else self.cpu.lanes, 4 if integer else 1)
+        tile = tiling.product_tile(
+            replace(self.cpu, lanes=16) if integer and self.cpu.vnni else self.cpu,
+            window.rows,
+            window.width,
+            outputs // groups,
+            weight[0].size // (4 if integer else 1),
+            whole_vectors=integer,
+            exact=groups > 1,
+        )
+        data = _padded(emit, source, window, tiling.round_up(channels, 4 if integer else 1), zero)
+        kernel = partial(kernels.convolve, window=window, tile=tile, outputs=outputs, groups=groups)
+        return emit.kernel(kernel, "convolve", TAKES_EPILOGUE, data, kernels.pack(weight, tile.channels))
+
+    def _batched(self, emit: Emitter, left: Value, right: Value) -> Value | None:
+        shape, other = shape_of(left), shape_of(right)
+        if min(len(shape), len(other)) < 2 or shape[:-2] != other[:-2]:
+            return None
+        self.precision, (rows, depth), columns = "fp32", shape[-2:], other[-1]
+        tile = tiling.product_tile(self.cpu, rows, rows, columns, depth)
+        a, b = (emit.reshape(emit.tensor(value), [prod(shape[:-2]), *shape_of(value)[-2:]]) for value in (left, right))
+        packed = emit.kernel(partial(kernels.pack_columns, block=tile.channels), "pack", OPAQUE, b)
+        kernel = partial(kernels.multiply_batches, tile=tile, columns=columns)
+        return emit.reshape(emit.kernel(kernel, "multiply", TAKES_EPILOGUE, a, packed), [*shape[:-1], columns])
+
+    def max_pool(self, emit: Emitter, op: str, inputs: list[Any], attributes: Attributes) -> Value | None:
+        source = inputs[0]
+        window = _window(shape_of(source), list(attributes["kernel_shape"]), attributes)
+        rows = emit.rows(source.integers if isinstance(source, Quantized) else source, 1)
+        lowest = np.finfo(rows.dtype).min if rows.dtype == "float32" else np.iinfo(rows.dtype).min
+        pooled = self._pool(emit, rows, window, float(lowest) if rows.dtype == "float32" else int(lowest), largest=True)
+        return replace(source, integers=pooled) if isinstance(source, Quantized) else pooled
+
+    def average_pool(self, emit: Emitter, op: str, inputs: list[Any], attributes: Attributes) -> Value | None:
+        shape = shape_of(inputs[0])
+        if op == "ReduceMean":
+            axes = attributes.get("axes", constant([*inputs, None][1]))
+            if axes is None or sorted(axis % len(shape) for axis in axes) != list(range(2, max(3, len(shape)))):
+                return None
+        window = _window(shape, list(attributes.get("kernel_shape", shape[2:])), attributes)
+        sums = self._pool(emit, emit.rows(inputs[0], 1), window, 0, largest=False)
+        counts = _counts(window, attributes)
+        if (counts == counts[0]).all():
+            mean = emit.map("mean", lambda x, count: x / count, sums, counts[:1])
+        else:
+            divisors = np.tile(counts[:, None], (window.batch, shape[1]))
+            mean = emit.map("mean", lambda x, count: x / count, sums, Rows(emit.tensor(divisors), sums.shape, 1))
+        return mean if attributes.get("keepdims", 1) else replace(mean, shape=shape[:2])
+
+    def _pool(self, emit: Emitter, source: Rows, window: Window, padding: float, largest: bool) -> Rows:
+        channels = source.shape[1]
+        kernel = partial(
+            kernels.pool, window=window, tile=tiling.channelwise_tile(self.cpu, window.width, channels), largest=largest
+        )
+        pooled = emit.kernel(kernel, "pool", TAKES_EPILOGUE, _padded(emit, source, window, channels, padding))
+        return Rows(pooled, [window.batch, channels, *window.output], 1)
+
+    def lowerings(self) -> dict[str, Any]:
+        return {
+            "Conv": self.convolution,
+            "MaxPool": self.max_pool,
+            **dict.fromkeys(("Gemm", "MatMul"), self.product),
+            **dict.fromkeys(("AveragePool", "GlobalAveragePool", "ReduceMean"), self.average_pool),
+        }
+
+
+def _window(shape: list[int], kernel: list[int], attributes: Attributes) -> Window:
+    size, rank = shape[2:], len(kernel)
+    strides, dilations = (list(attributes.get(name, [1] * rank)) for name in ("strides", "dilations"))
+    pads, mode = list(attributes.get("pads", [0] * 2 * rank)), attributes.get("auto_pad", b"NOTSET")
+    before, output = [], []
+    for axis, (extent, step) in enumerate(zip(size, strides, strict=True)):
+        reach = (kernel[axis] - 1) * dilations[axis] + 1
+        if mode.startswith(b"SAME"):
+            output.append(-(-extent // step))
+            before.append((max(0, (output[-1] - 1) * step + reach - extent) + (mode == b"SAME_LOWER")) // 2)
+            continue
+        room = extent + pads[axis] + pads[rank + axis] - reach
+        last = -(-room // step) if attributes.get("ceil_mode") else room // step
+        if attributes.get("ceil_mode") and last * step >= extent + pads[axis]:  # no window starts in the padding
+            last -= 1
+        before.append(pads[axis])
+        output.append(last + 1)
+    return Window(shape[0], size, kernel, strides, dilations, before, output)
+
+
+def _counts(window: Window, attributes: Attributes) -> np.ndarray:
+    """How many values each average is taken over."""
+    rank, along = len(window.size), []
+    for axis, (size, before) in enumerate(zip(window.size, window.before, strict=True)):
+        starts = np.arange(window.output[axis]) * window.strides[axis] - before
+        taps = starts[:, None] + np.arange(window.kernel[axis]) * window.dilations[axis]
+        after = (
+            attributes["pads"][rank + axis]
+            if "pads" in attributes
+            else np.inf
+            if b"SAME" in attributes.get("auto_pad", b"")
+            else 0
+        )
+        along.append(
+            (taps < size + after if attributes.get("count_include_pad") else (taps >= 0) & (taps < size)).sum(1)
+        )
+    return reduce(np.multiply.outer, along).ravel().astype(np.float32)
+
+
+def _padded(emit: Emitter, source: Rows, window: Window, channels: int, value: float) -> Any:
+    if window.padded == window.size and channels == source.shape[source.axis]:
+        return source.matrix
+    return emit.kernel(
+        partial(kernels.pad, window=window, channels=channels, value=value), "pad", OPAQUE, source.matrix
+    )
+
+
+def _widen_groups(weight: np.ndarray, groups: int, outputs_step: int, inputs_step: int) -> tuple[np.ndarray, int]:
+    """Merge narrow groups, with zeros between them, until each fills whole vectors."""
+    outputs, inputs = len(weight) // groups, weight.shape[1]
+    fitting = (
+        n for n in tiling.divisors(groups, groups) if n * outputs % outputs_step == n * inputs % inputs_step == 0
+    )
+    merged = next(fitting, groups)
+    if merged == 1:
+        return weight, groups
+    wide = np.zeros((len(weight), merged, *weight.shape[1:]), weight.dtype)
+    wide[np.arange(len(weight)), np.arange(len(weight)) // outputs % merged] = weight
+    return wide.reshape(len(weight), merged * inputs, *weight.shape[2:]), groups // merged

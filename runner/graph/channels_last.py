@@ -1,0 +1,280 @@
+"""Turns a graph's feature maps channels-last, and spells out its convolutions and pools in plainer operators.
+
+A convolution becomes a matrix product over its windows, and a depthwise one a sum of shifted copies. Between int8
+Q/DQ nodes both are done in integers. A plain 2-D convolution in FP32 stays. Values change only by rounding.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from runner.graph import edit, qdq
+from runner.tensors import COMPUTE
+
+ELEMENTWISE = {"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Erf", "Tanh", "Add", "Sub", "Mul"}
+ELEMENTWISE |= {"Div", qdq.Q, qdq.DQ}
+INT32, FLOAT = ir.DataType.INT32, ir.DataType.FLOAT
+
+
+def spell_out_convolutions(model: ir.Model) -> None:
+    """Needs fixed shapes. Leaves alone what it does not know, and notes each layer's precision in the model."""
+    writer = _Writer(model)
+    for node in list(model.graph) if model.opset_imports[""] >= 13 else []:
+        if len(node.outputs) == 1 and _static(node.outputs[0]) and all(_static(v) for v in node.inputs if v):
+            writer.rewrite(node)
+    model.metadata_props["runner.layers"] = json.dumps(writer.layers)
+    edit.tidy(model)
+    edit.infer_shapes(model)
+
+
+def _static(value: ir.Value) -> bool:
+    return value.shape is not None and value.shape.is_static()
+
+
+def _shape(value: ir.Value | None) -> list[int]:
+    assert value is not None and value.shape is not None
+    return list(value.shape.numpy())
+
+
+@dataclass
+class _Operands:
+    """Of a weighted layer. With integers, its result is (sums - offset) * scale."""
+
+    data: ir.Value
+    weight: np.ndarray  # output channels first
+    zero: int = 0
+    scale: np.ndarray | None = None
+
+
+@dataclass
+class _Windows:
+    """Where a sliding kernel reads. Each array has one value per spatial dimension."""
+
+    before: np.ndarray
+    after: np.ndarray
+    padded: np.ndarray
+    strides: np.ndarray
+    span: np.ndarray  # from the first pixel that one position of the kernel meets, to its last
+    starts: list[np.ndarray]  # one per position in the kernel
+
+    @classmethod
+    def of(cls, node: ir.Node, kernel: Sequence[int]) -> "_Windows":
+        source, size, rank = np.array(_shape(node.inputs[0])[2:]), np.array(_shape(node.outputs[0])[2:]), len(kernel)
+        strides, gaps = (np.array(node.attributes.get_ints(name) or [1] * rank) for name in ("strides", "dilations"))
+        before, span = np.array((node.attributes.get_ints("pads") or [0] * rank)[:rank]), (size - 1) * strides + 1
+        starts = [np.array(position) * gaps for position in product(*map(range, kernel))]
+        after = np.maximum(0, starts[-1] + span - source - before)
+        return cls(before, after, before + source + after, strides, span, starts)
+
+    def pixels(self) -> np.ndarray:
+        """The numbers of each window's pixels, window after window."""
+        numbers = np.arange(self.padded.prod()).reshape(self.padded)
+        return np.stack(
+            [numbers[tuple(map(slice, at, at + self.span, self.strides))] for at in self.starts], -1
+        ).ravel()
+
+
+class _Writer:
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.last: dict[ir.Value, ir.Value] = {}  # the channels-last twin of each value that has one
+        self.origin: dict[ir.Value, ir.Node] = {}  # the node that a new value stands in for
+        self.layers = {
+            node.name or str(node.outputs[0].name): "fp32" for node in model.graph if COMPUTE.search(node.op_type)
+        }
+
+    def rewrite(self, node: ir.Node) -> None:
+        op, rank = node.op_type, len(_shape(node.outputs[0]))
+        if op in ("Gemm", "MatMul"):
+            self._dense(node)
+        if rank < 4 or node.attributes.get_string("auto_pad", "NOTSET") != "NOTSET":
+            return
+        if op == "Transpose":
+            order = list(node.attributes.get_ints("perm") or ())
+            if order == _to_first(rank) and node.inputs[0]:
+                self.last[node.outputs[0]] = node.inputs[0]
+            elif order == _to_last(rank) and node.inputs[0] in self.last:
+                self._replace(node, self.last[node.inputs[0]])
+            return
+        lower = {
+            "Conv": self._convolution,
+            "MaxPool": self._pool,
+            "AveragePool": self._pool,
+            "GlobalAveragePool": self._mean,
+            "BatchNormalization": self._batch_norm,
+            "Concat": self._concatenate,
+        }.get(op, self._elementwise if op in ELEMENTWISE else None)
+        if lower and (op == "Conv" or any(value in self.last for value in node.inputs)) and (result := lower(node)):
+            self.last[self._replace(node, self.op("Transpose", result, perm=_to_first(rank)))] = result
+
+    def op(self, name: str, *inputs: Any, **attributes: Any) -> ir.Value:
+        values = [
+            v if isinstance(v, ir.Value | None) else edit.add_constant(self.model, np.asarray(v), "c") for v in inputs
+        ]
+        return edit.add_node(self.model, name, values, None, attributes)
+
+    def _replace(self, node: ir.Node, new: ir.Value) -> ir.Value:
+        old = node.outputs[0]
+        if new.producer() is None or new.is_graph_output() or old.is_graph_output():
+            new = self.op("Identity", new)
+        new.shape, new.type = old.shape, old.type
+        edit.reroute(old, new)
+        if old.is_graph_output():
+            edit.replace_output(self.model, list(self.model.graph.outputs).index(old), new)
+        self.origin[new] = node
+        return new
+
+    def _twin(self, value: ir.Value | None) -> ir.Value:
+        assert value is not None
+        if value not in self.last:
+            self.last[value] = self.op("Transpose", value, perm=_to_last(len(_shape(value))))
+        return self.last[value]
+
+    def _operands(self, node: ir.Node, transposed: bool = False) -> _Operands | None:
+        data, stored = node.inputs[0], qdq.stored_constant(node.inputs[1])
+        weight = stored[1].dequantize(stored[0]) if stored else edit.constant(node.inputs[1])
+        if data is None or weight is None or weight.dtype != np.float32:
+            return None
+        reader = self.origin.get(data) or data.producer()
+        grid = qdq.grid(reader) if reader is not None and reader.op_type == qdq.DQ else None
+        if reader and stored and grid and grid.per_tensor and grid.zero.dtype == stored[0].dtype == np.int8:
+            integers, own = stored
+            if not own.zero.any() and (own.per_tensor or own.axis % integers.ndim == qdq.output_channel_axis(node)):
+                assert reader.inputs[0] is not None
+                scale = (grid.scale.ravel() * own.scale.ravel()).astype(np.float32)
+                return _Operands(reader.inputs[0], integers.T if transposed else integers, grid.zero.item(), scale)
+        return _Operands(data, weight.T if transposed else weight)
+
+    def _finish(self, node: ir.Node, sums: ir.Value, operands: _Operands) -> ir.Value:
+        self.layers[str(node.name or node.outputs[0].name)] = "fp32" if operands.scale is None else "int8"
+        if operands.scale is not None:
+            offset = operands.zero * operands.weight.reshape(len(operands.weight), -1).sum(1, dtype=np.int32)
+            sums = self.op("Mul", self.op("Cast", self.op("Sub", sums, offset), to=int(FLOAT)), operands.scale)
+        bias = edit.input_of(node, 2)
+        stored = qdq.stored_constant(bias)
+        return sums if bias is None else self.op("Add", sums, stored[1].dequantize(stored[0]) if stored else bias)
+
+    def _product(self, rows: ir.Value, matrix: np.ndarray) -> ir.Value:
+        return self.op("MatMulInteger" if matrix.dtype == np.int8 else "MatMul", rows, np.ascontiguousarray(matrix))
+
+    def _dense(self, node: ir.Node) -> None:
+        get = node.attributes
+        plain = get.get_float("alpha", 1.0) == get.get_float("beta", 1.0) == 1 and not get.get_int("transA")
+        operands = self._operands(node, transposed=not get.get_int("transB"))
+        if plain and operands and operands.weight.ndim == 2:
+            rows = self.op("Reshape", operands.data, [-1, operands.weight.shape[1]])
+            result = self._finish(node, self._product(rows, operands.weight.T), operands)
+            self._replace(node, self.op("Reshape", result, _shape(node.outputs[0])))
+
+    def _convolution(self, node: ir.Node) -> ir.Value | None:
+        if (operands := self._operands(node)) is None:
+            return None
+        weight, groups = operands.weight, node.attributes.get_int("group", 1)
+        (batch, outputs, *size), (depth, *kernel) = _shape(node.outputs[0]), weight.shape[1:]
+        plain = groups == 1 and len(kernel) == 2 and set(node.attributes.get_ints("dilations") or [1]) == {1}
+        if plain and operands.scale is None and min(kernel) > 1:
+            return None
+        data = self._twin(operands.data)
+        windows = _Windows.of(node, kernel)
+        data = self._pad(data, windows, np.array(operands.zero, weight.dtype))
+        if groups == outputs and depth == 1:
+            factors = weight.reshape(outputs, -1).T.astype(np.float32 if operands.scale is None else np.int32)
+            taps = self._taps(data, windows)
+            taps = taps if operands.scale is None else [self.op("Cast", tap, to=int(INT32)) for tap in taps]
+            terms = [self.op("Mul", tap, factor.copy()) for tap, factor in zip(taps, factors, strict=True)]
+            return self._finish(node, reduce(lambda a, b: self.op("Add", a, b), terms), operands)
+        if prod(kernel) == 1:
+            (data,) = self._taps(data, windows)
+        else:
+            data = self.op("Gather", self.op("Reshape", data, [batch, -1, groups * depth]), windows.pixels(), axis=1)
+        matrices = np.moveaxis(weight, 1, -1).reshape(groups, outputs // groups, -1).transpose(0, 2, 1)
+        if groups == 1:
+            sums = self._product(self.op("Reshape", data, [-1, matrices.shape[1]]), matrices[0])
+        else:
+            data = self.op("Transpose", self.op("Reshape", data, [-1, prod(kernel), groups, depth]), perm=[2, 0, 1, 3])
+            sums = self._product(self.op("Reshape", data, [groups, -1, matrices.shape[1]]), matrices)
+            sums = self.op("Reshape", self.op("Transpose", sums, perm=[1, 0, 2]), [-1, outputs])
+        return self.op("Reshape", self._finish(node, sums, operands), [batch, *size, outputs])
+
+    def _pad(self, data: ir.Value, windows: _Windows, value: Any) -> ir.Value:
+        pads = np.array([0, *windows.before, 0, 0, *windows.after, 0])
+        return self.op("Pad", data, pads, value) if pads.any() else data
+
+    def _taps(self, padded: ir.Value, windows: _Windows) -> list[ir.Value]:
+        """For each position in the kernel, the pixels that it meets."""
+        if len(windows.starts) == 1 and (windows.strides == 1).all():
+            return [padded]
+        axes = np.arange(1, len(windows.span) + 1)
+        return [self.op("Slice", padded, at, at + windows.span, axes, windows.strides) for at in windows.starts]
+
+    def _pool(self, node: ir.Node) -> ir.Value | None:
+        kernel, largest = node.attributes.get_ints("kernel_shape") or (), node.op_type == "MaxPool"
+        uneven = node.attributes.get_int("ceil_mode") or (
+            any(node.attributes.get_ints("pads") or ()) and not node.attributes.get_int("count_include_pad")
+        )
+        if node.outputs[0].dtype != FLOAT or prod(kernel) > 27 or (uneven and not largest):
+            return None
+        windows, padding = _Windows.of(node, kernel), np.float32(np.finfo(np.float32).min * largest)
+        taps = self._taps(self._pad(self._twin(node.inputs[0]), windows, padding), windows)
+        total = reduce(lambda a, b: self.op("Max" if largest else "Add", a, b), taps)
+        return total if largest else self.op("Div", total, np.float32(len(taps)))
+
+    def _mean(self, node: ir.Node) -> ir.Value | None:
+        size = _shape(node.inputs[0])[2:]
+        if node.outputs[0].dtype != FLOAT:
+            return None
+        total = self.op("ReduceSum", self._twin(node.inputs[0]), np.arange(1, len(size) + 1))
+        return self.op("Div", total, np.float32(prod(size)))
+
+    def _batch_norm(self, node: ir.Node) -> ir.Value | None:
+        arrays = [array for value in node.inputs[1:] if (array := edit.constant(value)) is not None]
+        if len(arrays) != 4 or node.outputs[0].dtype != FLOAT:
+            return None
+        gain, shift, mean, variance = (array.astype(np.float64) for array in arrays)
+        gain = gain / np.sqrt(variance + node.attributes.get_float("epsilon", 1e-5))
+        scaled = self.op("Mul", self._twin(node.inputs[0]), gain.astype(np.float32))
+        return self.op("Add", scaled, (shift - mean * gain).astype(np.float32))
+
+    def _concatenate(self, node: ir.Node) -> ir.Value:
+        rank = len(_shape(node.outputs[0]))
+        return self.op(
+            "Concat",
+            *map(self._twin, node.inputs),
+            axis=_to_last(rank).index(node.attributes.get_int("axis", 0) % rank),
+        )
+
+    def _elementwise(self, node: ir.Node) -> ir.Value | None:
+        rank = len(_shape(node.outputs[0]))
+        inputs: list[Any] = []
+        for value in node.inputs:
+            array = edit.constant(value)
+            if value is None or not _shape(value):
+                inputs.append(value)
+            elif node.op_type in (qdq.Q, qdq.DQ) and value is not node.inputs[0]:
+                return None
+            elif array is not None:
+                inputs.append(
+                    np.ascontiguousarray(
+                        np.moveaxis(array.reshape([1] * (rank - array.ndim) + list(array.shape)), 1, -1)
+                    )
+                )
+            elif len(_shape(value)) == rank:
+                inputs.append(self._twin(value))
+            else:
+                return None
+        return self.op(node.op_type, *inputs, **node.attributes)
+
+
+def _to_last(rank: int) -> list[int]:
+    return [0, *range(2, rank), 1]
+
+
+def _to_first(rank: int) -> list[int]:
+    return [0, rank - 1, *range(1, rank - 1)]

@@ -1,0 +1,36 @@
+"""What a graph says of itself."""
+
+import numpy as np
+import onnx_ir as ir
+
+from runner.errors import Unsupported
+from runner.graph import edit, qdq
+from runner.tensors import COMPUTE, Tensor
+
+PASSING = (qdq.Q, qdq.DQ, "Cast", "Reshape", "Flatten", "Squeeze", "Identity")
+
+
+def output_tensor(value: ir.Value, example: np.ndarray, batch: int) -> Tensor:
+    if not isinstance(example, np.ndarray) or example.shape[:1] != (batch,) or example.dtype.kind not in "fiub":
+        raise Unsupported(f"The output '{value.name}' is not an array of numbers with one row per picture.")
+    last = value.producer()
+    while last is not None and last.op_type in PASSING and last.inputs[0] is not None:
+        last = last.inputs[0].producer()
+    shares = last is not None and last.op_type.removeprefix("QLinear") in ("Softmax", "Sigmoid")
+    return Tensor(str(value.name), list(example.shape[1:]), example.dtype.name, probabilities=shares)
+
+
+def precision(model: ir.Model) -> str:
+    """The narrowest that a compute operator is written in: a key of `runner.quant.given.GIVEN`, or fp32."""
+    if edit.nodes(model, "DynamicQuantizeLinear", "DynamicQuantizeMatMul"):
+        return "dynamic int8"
+    found = set()
+    for node in (node for node in model.graph if COMPUTE.search(node.op_type)):
+        stored = edit.produced_by(node.inputs[0], qdq.DQ)
+        value = (stored or node).inputs[0]
+        zero = None if stored is None else edit.input_of(stored, 2)
+        dtype = (value and value.dtype) or (zero and zero.dtype)
+        found.add("INT8" if node.op_type.startswith(("QLinear", "QGemm")) else dtype.name if dtype is not None else "")
+    names = {"FLOAT8E4M3FN": "fp8", "INT8": "int8", "UINT8": "int8", "INT16": "a16w8", "UINT16": "a16w8"}
+    names |= {"FLOAT16": "fp16", "BFLOAT16": "bf16"}
+    return next((name for dtype, name in names.items() if dtype in found), "fp32")

@@ -1,0 +1,58 @@
+"""Edits that bring a foreign graph into the exported form. Their caller checks the outputs afterwards."""
+
+import numpy as np
+import onnx_ir as ir
+
+from runner.graph import edit
+
+
+def fixed_batch(model: ir.Model) -> int | None:
+    shape = model.graph.inputs[0].shape
+    return shape[0] if shape is not None and isinstance(shape[0], int) and shape[0] > 0 else None
+
+
+def set_sample_shape(model: ir.Model, shape: list[int]) -> None:
+    _set_input(model, [fixed_batch(model) or "batch", *shape])
+
+
+def free_batch(model: ir.Model) -> None:
+    """An exporter that was given one batch size also writes it into the shapes that it reshapes to."""
+    size = fixed_batch(model)
+    for node in edit.nodes(model, "Reshape"):
+        target, result = edit.constant(node.inputs[1]), node.outputs[0].shape
+        if target is None or not target.size or target[0] != size or 0 in target:
+            continue
+        if result is not None and result.is_static():
+            target = np.array([-1, *result.numpy()[1:]])
+        else:
+            target = np.array([0, *target[1:]])  # 0 copies the input's
+            node.attributes.pop("allowzero", None)
+        node.replace_input_with(1, edit.add_constant(model, target.astype(np.int64), "shape"))
+    _set_input(model, ["batch", *list(model.graph.inputs[0].shape or ())[1:]])
+
+
+def _set_input(model: ir.Model, shape: list) -> None:
+    for node in model.graph:
+        for value in node.outputs:
+            value.shape = None
+    model.graph.inputs[0].shape = ir.Shape(shape)
+    edit.infer_shapes(model)
+
+
+def fold_batch_norms(model: ir.Model) -> None:
+    for norm in edit.nodes(model, "BatchNormalization"):
+        conv = edit.produced_by(norm.inputs[0], "Conv")
+        if conv is None or edit.sole_consumer(conv.outputs[0]) is not norm or norm.outputs[0].is_graph_output():
+            continue
+        given = [edit.constant(value) for value in (*norm.inputs[1:], *filter(None, conv.inputs[1:]))]
+        arrays = [array.astype(np.float64) for array in given if array is not None and array.dtype == np.float32]
+        if len(arrays) != len(given) or norm.attributes.get_int("training_mode"):
+            continue
+        gain, shift, mean, variance, weight, bias = [*arrays, np.zeros(1)][:6]
+        gain = gain / np.sqrt(variance + norm.attributes.get_float("epsilon", 1e-5))
+        conv.resize_inputs(3)
+        folded = weight * gain.reshape(-1, *[1] * (weight.ndim - 1)), shift + gain * (bias - mean)
+        for index, array in enumerate(folded, start=1):
+            conv.replace_input_with(index, edit.add_constant(model, array.astype(np.float32), "folded"))
+        edit.reroute(norm.outputs[0], conv.outputs[0])
+        model.graph.remove(norm, safe=True)

@@ -1,0 +1,109 @@
+"""TVM, IREE and OpenVINO, on small models."""
+
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from runner.backends.base import Source
+from runner.backends.iree.backend import Iree
+from runner.backends.openvino import OpenVino
+from runner.backends.tvm.backend import Tvm
+from runner.errors import Unsupported
+from runner.graph import prepare_file
+from runner.pipeline.worker import Worker
+from runner.tensors import Signature, Tensor
+from tests.conftest import ROOT, TINY
+from tests.graph.graphs import Builder, operator_zoo, run
+from tests.pipeline.test_run import folder, needs_compiler
+
+BACKENDS = {"tvm": Tvm, "iree": Iree, "openvino": OpenVino}
+
+
+def needs(name):
+    return pytest.mark.skipif(find_spec(name) is None, reason=f"{name} is not installed")
+
+
+each_compiler = pytest.mark.parametrize("name", [pytest.param(name, marks=needs(name)) for name in BACKENDS])
+
+
+def compile_and_run(backend, work, names):
+    batch = np.load(work / "x.npy")
+    runtime = backend.probe("none")
+    prepare_file(work / "model.onnx", work / "prepared.onnx", len(batch), backend.rewrites("none", runtime))
+    signature = Signature(Tensor("x", list(batch.shape[1:])), [Tensor(name, []) for name in names])
+    source = Source(signature, len(batch), "none", runtime, None, work, work)
+    session = backend.open(work / backend.compile(work / "prepared.onnx", source, work, 1), source, 1, work)
+    np.savez(work / "outputs.npz", **session.run({"x": batch}))
+
+
+def outputs_on(name, proto, feed, work, monkeypatch):
+    """In a worker, because two copies of LLVM do not share a process well."""
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    onnx.save(proto, work / "model.onnx")
+    np.save(work / "x.npy", feed["x"])
+    names = [output.name for output in proto.graph.output]
+    Worker("test", work / "log", 600, 1).call(compile_and_run, BACKENDS[name](), work, names)
+    return [np.load(work / "outputs.npz")[name] for name in names]
+
+
+@each_compiler
+def test_every_form_of_operator_matches_onnx_runtime(name, tmp_path, monkeypatch):
+    proto, feed = operator_zoo(batch=2)
+    for expected, actual in zip(run(proto, feed), outputs_on(name, proto, feed, tmp_path, monkeypatch), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=3e-5, strict=True)
+
+
+@each_compiler
+def test_an_operator_that_it_lacks_is_named(name, tmp_path, monkeypatch):
+    build = Builder()
+    proto = build.model([4, 4], {build.node("Sorcery", "x", domain="elsewhere"): (onnx.TensorProto.FLOAT, 3)})
+    proto.opset_import.append(onnx.helper.make_opsetid("elsewhere", 1))
+    with pytest.raises(Unsupported, match="Sorcery"):
+        outputs_on(name, proto, {"x": np.ones((1, 4, 4), np.float32)}, tmp_path, monkeypatch)
+
+
+@each_compiler
+@pytest.mark.parametrize("quant", ["none", "int8", pytest.param("xint8", marks=needs_compiler)])
+def test_it_passes_parity_in_the_requested_precision(cli, pictures, name, quant):
+    done = cli(*TINY, *folder(pictures), f"backend={name}", f"quant={quant}", "batch_size=3")
+    assert (done.metrics["precision_share"], done.record["parity"]["conclusive"]) == (1, True)
+    assert Path(done.record["artifacts"]["compiled"]).stat().st_size > 100_000
+
+
+@each_compiler
+def test_a_damaged_model_fails(faulty, pictures, name):
+    assert faulty(f"faulty_{name}", *TINY, *folder(pictures)).refused("Parity failed")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the targets are chosen to be foreign to x86 Linux")
+@pytest.mark.parametrize(
+    ("backend", "target"),
+    [
+        pytest.param(
+            "tvm",
+            "{kind:llvm,mtriple:riscv64-linux-gnu,mcpu:generic-rv64,mabi:lp64d,mattr:[+m,+f,+d]}",
+            marks=needs("tvm"),
+        ),
+        pytest.param("shark", "aarch64-linux-android/cortex-a76", marks=needs("iree")),
+    ],
+)
+def test_another_machines_target_is_built_and_not_timed(cli, backend, target):
+    done = cli(*TINY, f"backend={backend}", f"backend.target={target}")
+    assert (done.record["status"], "latency_p50_ms" in done.metrics) == ("built", False)
+    assert done.metrics["artifact_mb"] > 0.1
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=needs(name)) for name in ("tvm", "iree")])
+def test_an_unknown_target_is_refused(cli, name):
+    assert cli(*TINY, f"backend={name}", "backend.target=abacus").refused("backend.target", "abacus")
+
+
+@needs("tvm")
+def test_search_keeps_its_database_and_still_passes_parity(cli, output_dir):
+    assert cli(*TINY, "backend=tvm", "backend.trials=2").metrics["agreement"] == 1
+    (database,) = (output_dir / "cache" / "runtimes").rglob("database_tuning_record.json")
+    assert len(database.read_text().splitlines()) == 3  # the rule's schedule, and two others

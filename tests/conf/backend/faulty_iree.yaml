@@ -1,0 +1,1 @@
+defaults: [/schema/backend/FaultyIree@_here_, _self_]

@@ -1,0 +1,1 @@
+defaults: [/schema/backend/FaultyOpenVino@_here_, _self_]

@@ -1,0 +1,1 @@
+defaults: [/schema/backend/FaultyTvm@_here_, _self_]
