@@ -9,6 +9,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 hydra:
+  output_subdir: null  # its copy of the config would keep the tokens of URLs
   job:
     name: runner
     chdir: false

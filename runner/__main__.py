@@ -12,11 +12,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from runner.commands import COMMANDS
 from runner.config import schemas, sweep_hook
 from runner.config.load import flat_settings, load_settings
 from runner.config.overrides import as_text_where_needed, explain
 from runner.config.settings import Settings
-from runner.errors import first_line
+from runner.errors import RunError, first_line
 from runner.pipeline.cell import logging_to, run_cell
 from runner.pipeline.record import LOG, Record
 from runner.pipeline.sweep import Sweep
@@ -58,6 +59,11 @@ def _name(config: DictConfig, choices: dict[str, str], swept: dict[str, str]) ->
     model = choices["model"]
     if model in ("timm", "torchvision") and "model.name" not in swept:
         model = OmegaConf.select(config, "model.name", default=model)
+    given = {"onnx": "path", "mxnet": "prefix"}.get(model)
+    if given and f"model.{given}" not in swept:
+        model = Path(
+            str(OmegaConf.select(config, f"model.{given}", default=model)).partition("?")[0]
+        ).name.removesuffix(".onnx")
     extras = [f"{key}={value}" for key, value in swept.items() if key not in ("model", "quant", "backend")]
     return " ".join([f"{model}-{choices['quant']}-{choices['backend']}", *extras])
 
@@ -69,6 +75,8 @@ def _tracker(config: DictConfig) -> Tracker | None:
 def _finish(sweep: Sweep, config: DictConfig) -> bool:
     """Write and show the summary of whatever cells finished. Returns whether the sweep succeeded."""
     sweep = Sweep.load(sweep.folder)
+    if (copy := sweep.folder / "multirun.yaml").exists():  # Hydra's
+        copy.write_text(redact(copy.read_text(encoding="utf-8")), encoding="utf-8")
     records = sweep.records()
     if not records:
         return False
@@ -102,7 +110,15 @@ def _known_keys() -> set[str]:
 
 
 def main() -> None:
+    if sys.argv[1:2] and sys.argv[1] in COMMANDS:
+        try:
+            return COMMANDS[sys.argv[1]](sys.argv[2:])
+        except (RunError, OSError) as error:
+            terminal.show_error(str(error))
+            sys.exit(1)
     schemas.register()
+    finished.clear()
+    sweep_hook.started.clear()
     sys.argv[1:] = map(as_text_where_needed, sys.argv[1:])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors, and leaves their wording to us
     code = 0

@@ -1,13 +1,21 @@
+import contextlib
+import io
 import json
 import os
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
+from runner.__main__ import main
+from runner.config.schemas import SCHEMAS
 from runner.datasets.synthetic import Clouds
+from runner.report.spreadsheet import read_csv
 
 ROOT = Path(__file__).resolve().parents[1]
 TINY = ("model=timm", "model.name=test_resnet", "model.weights=random", "model.input_shape=[3,64,64]")
@@ -32,6 +40,10 @@ class Outcome:
         assert self.code == 0, self.text
         return self.record["metrics"]
 
+    @property
+    def answers(self):
+        return {row["id"]: row["backend"] for row in read_csv(self.folder / "predictions.csv")}
+
     def refused(self, *words):
         """The user's mistake is named, briefly."""
         assert self.code != 0, self.text
@@ -44,31 +56,44 @@ class Outcome:
 
 @pytest.fixture(scope="session")
 def output_dir(tmp_path_factory):
-    """Shared, so that the tests share one cache."""
-    return tmp_path_factory.mktemp("outputs")
+    """One cache for all tests, also across pytest-xdist's processes."""
+    base = tmp_path_factory.getbasetemp()
+    return (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "outputs"
 
 
 @pytest.fixture(scope="session")
 def cli(output_dir, tmp_path_factory):
-    """Runs the real command. Settings given later replace those given earlier."""
+    """Runs the real command. Settings given later replace those given earlier.
 
-    def run(*overrides, env=None, cwd=ROOT, module="runner"):
+    Unless a test sets `env`, the entry point is called in this process, whose runs then share their slow imports.
+    """
+    variables = {"COLUMNS": "200", "PYTHONIOENCODING": "utf-8", "MLFLOW_TRACKING_URI": "", "PYTEST_CURRENT_TEST": ""}
+    variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    variables["TMPDIR"] = str(
+        tmp_path_factory.mktemp("tmp")
+    )  # holds the machine's lock, for which tests need not queue
+    environment = os.environ | variables
+
+    def run(*overrides, env=None, cwd=ROOT):
         folder = tmp_path_factory.mktemp("run")
         flags = [item for item in overrides if item.startswith("-")]
-        base = [f"output_dir={output_dir}", "tracking.uri=none", "measure.duration=0.05"]
+        base = [f"output_dir={output_dir}", "tracking.uri=none", "measure.duration=0.05", "threads=1"]
         base += [f"hydra.run.dir={folder}", f"hydra.sweep.dir={folder}"]
-        chosen = {item.partition("=")[0]: item for item in (*base, *overrides) if item not in flags}
-        environment = os.environ | {"COLUMNS": "200", "PYTHONIOENCODING": "utf-8", "MLFLOW_TRACKING_URI": ""}
-        environment |= env or {}
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), environment.get("PYTHONPATH")]))
-        done = subprocess.run(
-            [sys.executable, "-m", module, *flags, *chosen.values()],
-            cwd=cwd,
-            env=environment,
-            capture_output=True,
-            encoding="utf-8",
-        )
-        return Outcome(done.returncode, done.stdout + done.stderr, folder)
+        words = [*flags, *{item.partition("=")[0]: item for item in (*base, *overrides) if item not in flags}.values()]
+        if env is not None:
+            paths = os.pathsep.join(filter(None, [variables["PYTHONPATH"], env.get("PYTHONPATH")]))
+            command, own = [sys.executable, "-m", "runner", *words], environment | env | {"PYTHONPATH": paths}
+            done = subprocess.run(command, cwd=cwd, env=own, capture_output=True, encoding="utf-8")
+            return Outcome(done.returncode, done.stdout + done.stderr, folder)
+        with (
+            mock.patch.dict(os.environ, environment, clear=True),
+            mock.patch.multiple(sys, argv=["runner", *words], stdout=(text := io.StringIO()), stderr=text),
+            mock.patch.object(tempfile, "tempdir", variables["TMPDIR"]),
+            contextlib.chdir(cwd),
+            pytest.raises(SystemExit) as ending,
+        ):
+            main()
+        return Outcome(ending.value.code, text.getvalue(), folder)
 
     return run
 
@@ -76,11 +101,10 @@ def cli(output_dir, tmp_path_factory):
 @pytest.fixture(scope="session")
 def faulty(cli):
     """Runs with a backend from `tests/faults.py`."""
+    from tests import faults
 
-    def run(backend, *overrides):
-        return cli("--config-dir=tests/conf", f"backend={backend}", *overrides, module="tests.faults")
-
-    return run
+    SCHEMAS.update({f"backend/{name}": getattr(faults, name) for name in dir(faults) if name.startswith("Faulty")})
+    return lambda backend, *overrides: cli(f"--config-dir={ROOT / 'tests' / 'conf'}", f"backend={backend}", *overrides)
 
 
 @pytest.fixture(scope="session")
@@ -92,3 +116,12 @@ def pictures(tmp_path_factory):
         folder.mkdir(exist_ok=True)
         Clouds(1, index).load().resize((120, 90)).save(folder / f"{index}.png")
     return root
+
+
+@pytest.fixture(scope="session")
+def project(tmp_path_factory):
+    from tests.digits import make_project
+
+    root = tmp_path_factory.mktemp("project")
+    module, top1 = make_project(root)
+    return SimpleNamespace(root=root, module=module, top1=top1)

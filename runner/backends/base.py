@@ -86,7 +86,7 @@ class Backend(ABC):
 
     @property
     def accepts(self) -> str:
-        """The form of model that it compiles: `onnx`, `torch`, or `layers` (see `runner.backends.layers`)."""
+        """The form of model that it compiles: `onnx`, `torch`, `mxnet` or `layers` (see `runner.backends.layers`)."""
         return "onnx"
 
     def converts(self, kind: str) -> bool:
@@ -115,7 +115,8 @@ class Backend(ABC):
     def compile(self, graph: Path | None, source: Source, folder: Path, threads: int) -> str:
         """Write the artifact into `folder` and return its name.
 
-        `graph` is the rewritten ONNX with fixed shapes, or the list of layers, or None for a framework's own form.
+        `graph` is the rewritten ONNX with fixed shapes, or the list of layers, or the quantize stage's graph, with
+        a framework's own quantized form beside it. Otherwise it is None.
         """
 
     @abstractmethod

@@ -6,7 +6,7 @@ from typing import Any
 
 from runner.backends.base import Backend
 from runner.datasets.base import Dataset
-from runner.datasets.split import Calibration
+from runner.datasets.calibration import Calibration
 from runner.errors import RunError, Unsupported
 from runner.models.base import Model
 from runner.quant.base import Quant
@@ -24,6 +24,12 @@ class Measure:
 
 
 @dataclass(kw_only=True)
+class Limits:
+    download_gb: float = 200.0  # of one download, and of what one archive unpacks to
+    download_timeout: float = 60.0  # seconds in which a server sends nothing
+
+
+@dataclass(kw_only=True)
 class Tracking:
     uri: str | None = None
     experiment: str = "runner"
@@ -38,12 +44,15 @@ class Settings:
     calibration: Calibration = field(default_factory=Calibration)
     measure: Measure = field(default_factory=Measure)
     tracking: Tracking = field(default_factory=Tracking)
+    limits: Limits = field(default_factory=Limits)
     options: dict[str, Any] = field(default_factory=dict)
     batch_size: int = 1
     threads: int | None = None
     seed: int = 0
     timeout: float = 3600.0
     until: Until | None = None
+    top_k: int = 5  # how many classes are listed for a picture
+    save_outputs: bool = False  # keep the backend's raw outputs in the run's folder
     strict: bool = False
     output_dir: str = "outputs"
 
@@ -53,6 +62,9 @@ class Settings:
             "batch_size": self.batch_size,
             "threads": self.threads,
             "timeout": self.timeout,
+            "top_k": self.top_k,
+            "limits.download_gb": self.limits.download_gb,
+            "limits.download_timeout": self.limits.download_timeout,
             "measure.duration": self.measure.duration,
             "dataset.limit": self.dataset.limit,
             "calibration.samples": self.calibration.samples,
@@ -64,12 +76,21 @@ class Settings:
             raise RunError(f"seed must not be negative: {self.seed}.")
         self.model.check()
         self.quant.check()
+        if self.quant.accepts not in self.model.forms:
+            raise Unsupported(
+                f"quant={self.quant.kind} takes a model in the form '{self.quant.accepts}', which this one lacks."
+            )
         if self.uses_backend:
             self.backend.check(self.quant.kind)
             if self.backend.accepts not in self.model.forms:
                 raise Unsupported(
                     f"This backend takes a model in the form '{self.backend.accepts}', which this one lacks."
                 )
+
+    @property
+    def backend_python(self) -> str | None:
+        """A backend that runs the source's own form shares the source's interpreter, unless it has one."""
+        return self.backend.python or (None if self.backend.accepts == "onnx" else self.model.interpreter)
 
     @property
     def uses_backend(self) -> bool:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -29,11 +29,24 @@ class Sample:
 class Listing:
     samples: list[Sample]
     warnings: list[str] = field(default_factory=list)
+    order: list[str] | None = None  # of its classes, where the dataset prescribes one
 
 
 @dataclass(kw_only=True)
 class Dataset(ABC):
+    # The keys that may be URLs, and those for which an archive may stand in place of a folder.
+    files: ClassVar[tuple[str, ...]] = ("path",)
+    folders: ClassVar[tuple[str, ...]] = ("path",)
+    examples: ClassVar[int] = 3  # how many pictures' answers are shown in full
+    real: ClassVar[bool] = True
+
     limit: int | None = None
+    # Pictures that cannot be decoded are left out and counted. Otherwise they fail the run.
+    skip_damaged: bool = False
+    # Added to labels that are numbers: -1 for a list that counts from 1.
+    label_offset: int = 0
+    # Of the file that `path` names.
+    sha256: str | None = None
 
     @abstractmethod
     def list_samples(self, seed: int) -> Listing:

@@ -5,6 +5,8 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
 
 from runner.errors import RunError, did_you_mean, first_few
 
@@ -36,6 +38,11 @@ class Classes:
                 found[label] = matches[0]
             else:
                 unknown.append(label)
+        if unknown == [str(self.count)] and "0" not in found:
+            raise RunError(
+                f"The labels run up to {self.count}, and the model's classes from 0 to {self.count - 1}, so they seem "
+                "to be off by one. If they count from 1 in the model's order, set dataset.label_offset=-1."
+            )
         if unknown:
             ways = ["a WordNet id"] * bool(self.wordnet_ids) + ["a class name"] * bool(self.names)
             raise RunError(
@@ -62,6 +69,17 @@ class Classes:
             # A one-word name is no surer than the same word among another class's synonyms: 'maillot' is both.
             tables[0][_plain(name)] = tables[2].get(_plain(name)) or [*tables[0][_plain(name)], index]
         return tables
+
+
+def imagenet_1k() -> Classes:
+    """From timm's tables, read as files because importing timm loads PyTorch."""
+    package = find_spec("timm")
+    assert package and package.origin
+    folder = Path(package.origin).parent / "data" / "_info"
+    ids = (folder / "imagenet_synsets.txt").read_text(encoding="utf-8").split()
+    lines = (folder / "imagenet_synset_to_lemma.txt").read_text(encoding="utf-8").splitlines()
+    lemmas = dict(line.split("\t") for line in lines)
+    return Classes(len(ids), [lemmas[wordnet_id] for wordnet_id in ids], ids)
 
 
 def _plain(text: str) -> str:

@@ -1,10 +1,11 @@
 """Pictures that are files: finding them and opening them."""
 
 import os
+import struct
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"}
 # Listed although Pillow may not read them: a picture that cannot be scored must fail by name, not go missing.
 SUFFIXES |= {".heic", ".heif", ".jp2", ".jxl"}
+MOST_PIXELS = 300_000_000
+MOST_ELONGATED = 1000  # resizing by the shorter side would make a thinner picture huge
 
 
 @dataclass
@@ -31,19 +34,35 @@ class PictureFile(Picture):
             raise RunError(f"Cannot read the picture '{self.path}': {error.strerror}.") from error
 
     def load(self) -> "Image":
-        """Upright by its EXIF tag, as a viewer shows it, with 8 bits a channel."""
-        from PIL import Image, ImageOps
+        return open_picture(self.path, self.path)
 
-        try:
-            with Image.open(self.path) as opened:
-                picture = ImageOps.exif_transpose(opened)
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            raise RunError(f"Cannot decode the picture '{self.path}': {first_line(error)}") from error
-        if picture.mode.startswith("I;16"):  # Pillow's convert() clips 16-bit values at 255
-            return Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-        if picture.mode in ("I", "F"):
-            raise RunError(f"The picture '{self.path}' has 32-bit values with no known range. Save it in 8 or 16 bits.")
-        return picture
+
+def open_picture(source: str | BinaryIO, name: str) -> "Image":
+    """Upright by its EXIF tag, as a viewer shows it, with 8 bits a channel."""
+    from PIL import Image, ImageOps
+
+    Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below what some phones take
+    try:
+        with Image.open(source) as opened:
+            if opened.width * opened.height > MOST_PIXELS:
+                raise ValueError(f"it has {opened.width} x {opened.height} pixels, and the limit is {MOST_PIXELS:,}")
+            if max(opened.size) > MOST_ELONGATED * min(opened.size):
+                raise ValueError(f"it has {opened.width} x {opened.height} pixels, past {MOST_ELONGATED} to 1")
+            sixteen_bits = opened.mode.startswith("I;16") or (opened.mode, opened.format) == ("I", "PPM")
+            picture = ImageOps.exif_transpose(opened)
+    except Image.UnidentifiedImageError as error:
+        raise RunError(f"Cannot decode the picture '{name}': it is in no format that Pillow knows.") from error
+    except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
+        raise RunError(f"Cannot decode the picture '{name}': {first_line(error).rstrip('.')}.") from error
+    if sixteen_bits:  # Pillow's convert() would clip them at 255
+        return Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    if picture.mode in ("I", "F"):
+        raise RunError(f"The picture '{name}' has 32-bit values with no known range. Save it in 8 or 16 bits.")
+    return picture
+
+
+def is_picture(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and not path.is_dir()
 
 
 def find_pictures(key: str, path: str) -> list[Sample]:
@@ -61,8 +80,8 @@ def find_pictures(key: str, path: str) -> list[Sample]:
         if here.is_symlink() and here.resolve() in (above.resolve() for above in here.parents):
             raise RunError(f"{key}: '{here}' is a link to a folder that holds it.")
         folders[:] = [name for name in folders if not name.startswith(".") and name not in ("__MACOSX", "@eaDir")]
-        for file in (here / name for name in files if not name.startswith(".")):
-            if file.suffix.lower() in SUFFIXES:
+        for file in (here / name for name in files):
+            if is_picture(file):
                 name = unicodedata.normalize("NFC", file.relative_to(root).as_posix())  # macOS stores accents apart
                 samples.append(Sample(name, PictureFile(str(file)), name.split("/")[0] if "/" in name else None))
     if not samples:

@@ -11,18 +11,31 @@ import numpy as np
 from runner.datasets.base import Picture
 from runner.datasets.preprocess import Geometry, Preprocess
 from runner.datasets.rows import read_rows, write_rows
+from runner.errors import RunError
 from runner.progress import track
+from runner.tensors import Tensor
 
 
-def decode(pictures: list[Picture], geometry: Geometry, threads: int, target: Path) -> None:
-    def one(picture: Picture) -> list[np.ndarray]:
-        return [geometry.apply(picture.load())[None]]
+def decode(pictures: list[Picture], geometry: Geometry, threads: int, target: Path, skip_damaged: bool) -> list[int]:
+    """Returns the positions of the damaged pictures, whose rows are blank."""
+    damaged = []
+
+    def one(position: int) -> list[np.ndarray]:
+        try:
+            return [geometry.apply(pictures[position].load())[None]]
+        except RunError as error:
+            if not skip_damaged:
+                raise RunError(f"{error} To leave such pictures out, set dataset.skip_damaged=true.") from error
+            print(error)
+            damaged.append(position)
+            return [np.zeros((1, geometry.channels, *geometry.crop), np.uint8)]
 
     with ThreadPoolExecutor(threads) as pool:
         window = 32 * threads  # Executor.map would decode all of them ahead of the writer
         starts = range(0, len(pictures), window)
-        arrays = (array for start in starts for array in pool.map(one, pictures[start : start + window]))
+        arrays = (array for start in starts for array in pool.map(one, range(len(pictures))[start : start + window]))
         write_rows([target], len(pictures), track(arrays, len(pictures), "decoding"))
+    return sorted(damaged)
 
 
 @dataclass
@@ -30,6 +43,8 @@ class Inputs:
     pixels: Path
     rows: list[int]
     preprocess: Preprocess
+    tensor: Tensor | None = None  # the model's input, for its layout and type
+    mean_image: Path | None = None
 
     def batches(self, size: int, label: str) -> Iterator[np.ndarray]:
         """The last batch may be short."""
@@ -37,4 +52,7 @@ class Inputs:
             yield self.batch(self.rows[start : start + size])
 
     def batch(self, rows: list[int]) -> np.ndarray:
-        return self.preprocess.normalize(read_rows(self.pixels, rows))
+        batch = self.preprocess.normalize(
+            read_rows(self.pixels, rows), np.load(self.mean_image) if self.mean_image else None
+        )
+        return self.tensor.arrange(batch) if self.tensor else batch

@@ -63,12 +63,14 @@ class Preprocess:
     def input_shape(self) -> list[int]:
         return [len(self.mean), *self.crop]
 
-    def normalize(self, pixels: np.ndarray) -> np.ndarray:
-        """From a batch of 8-bit RGB arrays to the model's float input."""
+    def normalize(self, pixels: np.ndarray, mean_image: np.ndarray | None = None) -> np.ndarray:
+        """From a batch of 8-bit RGB arrays to floats. `mean_image` is in pixel values, and in `channel_order`."""
         if self.channel_order == "bgr":
             pixels = pixels[:, ::-1]
         mean, std = (np.array(values, np.float32)[:, None, None] for values in (self.mean, self.std))
         batch = pixels.astype(np.float32, order="C")
+        if mean_image is not None:
+            batch -= mean_image
         batch /= np.float32(1 / self.scale)  # divided, as torchvision does, to give the same bits
         batch -= mean
         batch /= std
@@ -108,10 +110,16 @@ class Preprocess:
         )
 
 
-def named_set(name: str, size: list[int]) -> Preprocess:
+def from_keys(overrides: dict[str, Any], size: list[int], channels: int) -> Preprocess:
+    """For a model with no preprocessing of its own. A mean or std above 2 can only be meant for values up to 255."""
+    in_pixels = np.max(np.hstack([overrides.get("mean", 0), overrides.get("std", 1)])) > 2
+    return replace(named_set("raw", size, channels), scale=1.0 if in_pixels else 1 / 255).with_overrides(overrides)
+
+
+def named_set(name: str, size: list[int], channels: int = 3) -> Preprocess:
     """`imagenet` or `raw`, for a model whose input has this height and width."""
     if name == "raw":
-        return Preprocess(list(size), list(size), "bilinear", 1.0, [0.0] * 3, [1.0] * 3)
+        return Preprocess(list(size), list(size), "bilinear", 1.0, [0.0] * channels, [1.0] * channels)
     usual = Preprocess(256, [224, 224], "bilinear", 1 / 255, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
     return usual.at_size(size)
 

@@ -4,19 +4,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from runner.datasets.base import Sample
-from runner.datasets.files import find_pictures
+from runner.datasets.calibration import Calibration
 from runner.errors import RunError
 from runner.hashing import hash_value
 
 OWN_SET_DEFAULT = 600
 DRAWN_DEFAULT = 64
 TOO_FEW = 32
-
-
-@dataclass(kw_only=True)
-class Calibration:
-    path: str | None = None
-    samples: int | None = None
 
 
 @dataclass
@@ -46,8 +40,7 @@ def split(samples: list[Sample], calibration: Calibration | None, seed: int) -> 
     if calibration is None:
         return Split(list(range(len(samples))))
     warnings = []
-    if calibration.path is not None:
-        pool = find_pictures("calibration.path", calibration.path)
+    if (pool := calibration.own_set()) is not None:
         wanted, most = calibration.samples or OWN_SET_DEFAULT, len(pool)
     else:
         pool = samples

@@ -1,5 +1,5 @@
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -48,6 +48,8 @@ def probe_inputs(preprocess: Preprocess, count: int) -> np.ndarray:
 @dataclass(kw_only=True)
 class Synthetic(Dataset):
     """Seeded noise, for timing alone."""
+
+    real: ClassVar[bool] = False
 
     samples: int = 16
 

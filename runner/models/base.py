@@ -2,17 +2,35 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import Enum
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
+
 from runner.datasets.classes import Classes
-from runner.datasets.preprocess import NAMED_SETS, Preprocess, checked_overrides, named_set
+from runner.datasets.preprocess import NAMED_SETS, Preprocess, checked_overrides, from_keys, named_set
 from runner.errors import RunError
 from runner.tensors import Arrays, Signature
 
 GRAPH = "model.onnx"
+GRAPH_IMPORTS = ("onnx_ir.passes.common", "onnxruntime")
 PREPROCESS_KEYS = ("resize", "crop", "interpolation", "scale", "mean", "std", "channel_order")
+
+
+class TaskName(Enum):
+    classification = "classification"
+    none = "none"
+
+
+class Basis(Enum):
+    """What a model's preprocessing rests on."""
+
+    weights = "weights"  # their own metadata
+    architecture = "architecture"
+    settings = "settings"
+    nothing = "nothing"
 
 
 @dataclass
@@ -21,8 +39,12 @@ class ModelInfo:
     weights_hash: str
     signature: Signature
     preprocess: Preprocess
-    classes: Classes
+    basis: Basis
     source: "Model"  # rebuilds the model from the export folder, with no need for the files that it came from
+    task: TaskName | None = None  # where the source knows it
+    classes: Classes | None = None  # likewise
+    precision: str = "fp32"  # of a file that is already quantized: see `runner.quant.given`
+    trained: bool = True
     warnings: list[str] = field(default_factory=list)
     assumed: list[str] = field(default_factory=list)  # what the weights did not say for themselves
 
@@ -31,28 +53,63 @@ class ModelInfo:
 class Model(ABC):
     forms: ClassVar[frozenset[str]]
     libraries: ClassVar[tuple[str, ...]]
+    imports: ClassVar[tuple[str, ...]] = GRAPH_IMPORTS  # the slow ones, which its workers share
+    # The keys that may be URLs. `sha256` is the checksum of the first.
+    files: ClassVar[tuple[str, ...]] = ("classes", "mean_image")
+    # Whether `depends_on` needs the source's own libraries, and so a worker.
+    inspects: ClassVar[bool] = False
 
     input_shape: list[int] | None = None
-    opset: int = 17
+    opset: int | None = 17
     save_wts: bool = False
     # Single keys, or the name of a whole set. A preset's name arrives here as that preset's Model.
     preprocess: Any = field(default_factory=lambda: dict.fromkeys(PREPROCESS_KEYS))
+    # Subtracted from each picture's pixels: a file, or `calibration` for the mean of the calibration pictures.
+    mean_image: str | None = None
+    classes: str | None = None
+    task: TaskName | None = None
+    # Of several outputs, the one with the class scores.
+    output: str | None = None
+    expected_top1: float | None = None
+    expected_top1_margin: float = 0.005
+    sha256: str | None = None
+
+    @property
+    def interpreter(self) -> str | None:
+        """The Python that has the source's framework, where that is not this one."""
+        return None
+
+    def convert(self, folder: Path) -> None:
+        """Before `export`, in `interpreter`: the part that needs the source's framework."""
+        raise NotImplementedError
 
     @abstractmethod
     def export(self, folder: Path, seed: int) -> ModelInfo:
-        """Write `GRAPH` with a free batch dimension, and whatever the other forms need, into `folder`."""
+        """Write `GRAPH`, and whatever the other forms need, into `folder`."""
 
     def reference(self, folder: Path, signature: Signature) -> Callable[[Arrays], Arrays]:
         """The exported model, in FP32 in its source framework. Asked of `ModelInfo.source` only."""
         raise NotImplementedError
 
-    def own_preprocess(self) -> Preprocess:
+    def read_array(self, path: Path) -> list:
+        """Of `mean_image`, in `interpreter`."""
+        try:
+            return np.load(path, allow_pickle=False).astype(float).tolist()
+        except (ValueError, OSError, EOFError, AttributeError) as error:
+            raise RunError(f"model.mean_image: '{path}' is not a .npy file of numbers.") from error
+
+    def own_preprocess(self) -> Preprocess | None:
         """What the weights' metadata prescribes."""
-        raise NotImplementedError
+        return None
 
     def depends_on(self, seed: int) -> object:
         """What decides the export besides this object's fields, for the cache key."""
         return None
+
+    def for_export(self) -> "Model":
+        """Without the settings that only later stages read."""
+        unused: dict[str, Any] = dict.fromkeys(("mean_image", "classes", "task", "output", "expected_top1", "sha256"))
+        return replace(self, save_wts=False, expected_top1_margin=0, **unused)
 
     def check(self) -> None:
         """Refuse bad settings. Loads nothing heavy."""
@@ -62,23 +119,55 @@ class Model(ABC):
             raise RunError(f"model.input_shape must be [channels,height,width], not {self.input_shape}.")
         if not (isinstance(self.preprocess, dict | Model) or self.preprocess in NAMED_SETS):
             raise RunError(f"model.preprocess must be the name of a set, or single keys, not {self.preprocess!r}.")
-        crop = self._overrides().get("crop")
+        crop = self.overrides().get("crop")
         if crop and self.input_shape and crop != self.input_shape[1:]:
             raise RunError(f"model.preprocess.crop={crop} contradicts model.input_shape={self.input_shape}.")
+        for key in ("expected_top1", "expected_top1_margin"):
+            if not 0 <= (getattr(self, key) or 0) <= 1:
+                raise RunError(f"model.{key} is a fraction from 0 to 1, such as 0.76, not {getattr(self, key)}.")
 
-    def chosen_preprocess(self) -> Preprocess:
-        """The source's own preprocessing under the user's settings. Its crop is the model's input size."""
-        own, overrides = self.own_preprocess(), self._overrides()
-        size = self.input_shape[1:] if self.input_shape else overrides.get("crop", own.crop)
-        if isinstance(self.preprocess, Model):
-            chosen = self.preprocess.chosen_preprocess().at_size(size)
+    def chosen_preprocess(self, shape: list[int] | None = None) -> Preprocess:
+        """The source's own preprocessing under the user's settings. `shape` is the input's, where a file fixes it."""
+        overrides, shape = self.overrides(), shape or self.input_shape
+        own = self.own_preprocess()
+        preset = self.preprocess.chosen_preprocess() if isinstance(self.preprocess, Model) else None
+        usual = own or preset or (named_set("imagenet", [224, 224], 3) if self.preprocess == "imagenet" else None)
+        size = shape[1:] if shape else overrides.get("crop", usual and usual.crop)
+        if size is None:
+            raise RunError("This model does not say what size it takes. Set model.input_shape=[channels,height,width].")
+        if overrides.get("crop", size) != size:
+            raise RunError(f"model.preprocess.crop={overrides['crop']}, but the model takes {size[0]} x {size[1]}.")
+        channels = shape[0] if shape else len(usual.mean) if usual else 3
+        if channels not in (1, 3):
+            raise RunError(f"The input has {channels} channels, but pictures have 1 or 3.")
+        if preset:
+            chosen = preset.at_size(size)
         elif isinstance(self.preprocess, str):
-            chosen = named_set(self.preprocess, size)
-        else:
+            chosen = named_set(self.preprocess, size, channels)
+        elif own and len(own.mean) == channels:
             chosen = own.at_size(size).with_overrides(overrides)
-        if self.input_shape and self.input_shape != chosen.input_shape:
-            raise RunError(f"model.input_shape={self.input_shape}: this model takes {len(chosen.mean)} channels.")
+        elif own and not {"mean", "std"} <= overrides.keys():
+            raise RunError(f"model.input_shape={shape}: this model's mean and std are for {len(own.mean)} channels.")
+        else:
+            chosen = from_keys(overrides, size, channels)
+        if len(chosen.mean) != channels:
+            raise RunError(f"model.preprocess is for {len(chosen.mean)} channels, but the model takes {channels}.")
         return chosen
 
-    def _overrides(self) -> dict[str, Any]:
+    def basis(self, own: Basis, origin: str = "") -> tuple[Basis, list[str]]:
+        """What the chosen preprocessing rests on, given what the source's own does, and what of it is assumed."""
+        if not isinstance(self.preprocess, dict):
+            return Basis.settings, []
+        given = self.overrides()
+        left = ", ".join(key for key in PREPROCESS_KEYS if key not in given and key != "crop")
+        if not left or own is Basis.weights:
+            return Basis.settings if given else own, []
+        if own is Basis.architecture:
+            part = f"The preprocessing's {left} are those" if given else "The preprocessing is that"
+            return own, [f"{part} of {origin}. If training used another, set model.preprocess."]
+        if given.keys() - {"crop"}:
+            return Basis.settings, [f"model.preprocess does not set {left}, so these are assumed."]
+        return Basis.nothing, []
+
+    def overrides(self) -> dict[str, Any]:
         return checked_overrides(self.preprocess) if isinstance(self.preprocess, dict) else {}

@@ -3,15 +3,17 @@
 import hashlib
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from runner.datasets.classes import Classes
 from runner.datasets.preprocess import Preprocess
 from runner.datasets.synthetic import probe_inputs
 from runner.errors import RunError, first_line
-from runner.models.base import GRAPH, Model, ModelInfo
+from runner.hashing import hash_given_file
+from runner.models.base import GRAPH, Basis, Model, ModelInfo, TaskName
 from runner.tensors import Arrays, Signature
 
 if TYPE_CHECKING:
@@ -20,21 +22,29 @@ if TYPE_CHECKING:
     from runner.models.stored import Stored
 
 WEIGHTS = "weights.pt"
+CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".tar", ".pkl", ".wts")
 
 
 @dataclass(kw_only=True)
 class TorchModel(Model):
     forms: ClassVar[frozenset[str]] = frozenset({"onnx", "torch", "layers"})
     libraries: ClassVar[tuple[str, ...]] = ("torch", "torchvision", "timm", "onnx", "onnx-ir", "numpy", "pillow")
+    imports: ClassVar[tuple[str, ...]] = (*Model.imports, "timm", "torch.onnx")
+    files: ClassVar[tuple[str, ...]] = ("weights", *Model.files)
+    known_task: ClassVar[TaskName | None] = TaskName.classification
 
+    # `pretrained`, `random`, the name of a set, or a checkpoint file.
     weights: str = "pretrained"
+    # For a checkpoint: whether to take its EMA weights; where in it the weights are; whether it may run code.
+    ema: bool | None = None
+    weights_key: str | None = None
+    allow_pickle: bool = False
+    # Further arguments of the function that builds the module.
+    args: dict[str, Any] = field(default_factory=dict)
 
     @abstractmethod
     def build(self, size: list[int], trained: bool, classes: int | None = None) -> "torch.nn.Module":
         """The module for inputs of this height and width. Unless `trained`, its weights may be anything."""
-
-    @abstractmethod
-    def classes_of(self, count: int) -> Classes: ...
 
     @abstractmethod
     def architecture(self) -> str: ...
@@ -42,36 +52,62 @@ class TorchModel(Model):
     @abstractmethod
     def weights_name(self) -> str: ...
 
+    def classes_of(self, count: int) -> Classes | None:
+        """As the library's own weights have them."""
+        return None
+
+    def own_basis(self) -> Basis:
+        return Basis.weights
+
+    @property
+    def weights_file(self) -> Path | None:
+        path = Path(self.weights).expanduser()
+        looks_like_one = path.suffix.lower() in CHECKPOINTS or path.name != self.weights
+        return path if looks_like_one or (self.weights not in ("pretrained", "random") and path.is_file()) else None
+
+    @property
+    def named_weights(self) -> str | None:
+        return None if self.weights_file or self.weights in ("pretrained", "random") else self.weights
+
+    def check(self) -> None:
+        super().check()
+        if self.weights_file is None and (self.ema is not None or self.weights_key is not None):
+            raise RunError("model.ema and model.weights_key choose within a checkpoint, and model.weights names none.")
+
     def depends_on(self, seed: int) -> object:
+        if self.weights_file:
+            return hash_given_file("model.weights", self.weights)
         return seed if self.weights == "random" else None
 
     def export(self, folder: Path, seed: int) -> ModelInfo:
+        from runner.models.checkpoint import read_checkpoint
         from runner.models.random_weights import randomize
 
-        preprocess = self.chosen_preprocess()
-        module = self.build(preprocess.crop, trained=self.weights != "random").eval()
-        probes = self._probes(module, preprocess)
-        if self.weights != "random":
-            return self._write(module, probes, preprocess, folder)
-        randomize(module, probes, seed)
-        warning = "The weights are random: timings and parity hold, but accuracy means nothing."
-        return replace(self._write(module, probes, preprocess, folder), warnings=[warning])
+        preprocess, random = self.chosen_preprocess(), self.weights == "random"
+        module = self.build(preprocess.crop, trained=not (random or self.weights_file)).eval()
+        if path := self.weights_file:
+            names = list(module.state_dict())
+            stored, assumed = read_checkpoint(path, names, self.allow_pickle, self.ema, self.weights_key)
+            info = self.export_with(stored, folder)
+            return replace(info, assumed=assumed + info.assumed)
+        probes = self.probes(module, preprocess)
+        if random:
+            randomize(module, probes, seed)
+        weights = f"{'random' if random else self.weights_name()} weights"
+        info = self._write(module, probes, preprocess, folder, weights, self.own_basis())
+        warnings = ["The weights are random: timings and parity hold, but accuracy means nothing."] * random
+        classes = self.classes_of(prod(info.signature.outputs[0].shape))
+        return replace(info, classes=classes, trained=not random, warnings=warnings)
 
     def export_with(self, stored: "Stored", folder: Path) -> ModelInfo:
         """Export this architecture with weights from a file, which says nothing of preprocessing or classes."""
         preprocess = self.chosen_preprocess()
         module = stored.load_into(lambda classes: self.build(preprocess.crop, trained=False, classes=classes)).eval()
-        info = self._write(module, self._probes(module, preprocess), preprocess, folder)
-        info.description = f"{self.architecture()}, weights from {stored.description}"
-        if isinstance(self.preprocess, dict) and None in self.preprocess.values():
-            info.assumed.append(
-                f"The preprocessing is that of {self.architecture()}. If training used another, set model.preprocess."
-            )
-        if info.classes.names:
-            info.assumed.append(f"The {info.classes.count} outputs are ImageNet's classes, in WordNet-id order.")
-        return info
+        basis = Basis.architecture if self.own_preprocess() else Basis.nothing
+        probes = self.probes(module, preprocess)
+        return self._write(module, probes, preprocess, folder, f"weights from {stored.description}", basis)
 
-    def _probes(self, module: "torch.nn.Module", preprocess: Preprocess) -> "torch.Tensor":
+    def probes(self, module: "torch.nn.Module", preprocess: Preprocess) -> "torch.Tensor":
         import torch
 
         probes = torch.from_numpy(probe_inputs(preprocess, 4))
@@ -85,7 +121,13 @@ class TorchModel(Model):
         return probes
 
     def _write(
-        self, module: "torch.nn.Module", probes: "torch.Tensor", preprocess: Preprocess, folder: Path
+        self,
+        module: "torch.nn.Module",
+        probes: "torch.Tensor",
+        preprocess: Preprocess,
+        folder: Path,
+        weights: str,
+        own: Basis,
     ) -> ModelInfo:
         import torch
 
@@ -93,9 +135,10 @@ class TorchModel(Model):
 
         signature = export_checked(module, probes, self.opset, folder / GRAPH)
         torch.save(module.state_dict(), folder / WEIGHTS)
-        description = f"{self.architecture()}, {'random' if self.weights == 'random' else self.weights_name()} weights"
-        classes = self.classes_of(signature.outputs[0].shape[0])
-        return ModelInfo(description, hash_weights(module), signature, preprocess, classes, self)
+        basis, assumed = self.basis(own, self.architecture())
+        description = f"{self.architecture()}, {weights}"
+        info = ModelInfo(description, hash_weights(module), signature, preprocess, basis, self, self.known_task)
+        return replace(info, assumed=assumed)
 
     def write_layers(self, folder: Path, info: ModelInfo, target: Path) -> None:
         from runner.models.resnet_layers import write_resnet
@@ -106,7 +149,8 @@ class TorchModel(Model):
         """The module with the state that is saved in `weights`, in that state's precision."""
         import torch
 
-        module = self.build(signature.input.shape[-2:], trained=False, classes=signature.outputs[0].shape[0]).eval()
+        classes = prod(signature.outputs[0].shape[:1])
+        module = self.build(signature.input.shape[-2:], trained=False, classes=classes).eval()
         module.load_state_dict(torch.load(weights, weights_only=True), assign=True)
         return module
 

@@ -32,7 +32,7 @@ class Timm(TorchModel):
         sized = {"img_size": tuple(size)} if metadata.fixed_input_size and size != list(metadata.input_size[1:]) else {}
         name = f"{self._architecture}.{metadata.tag}" if metadata.tag else self._architecture
         try:
-            return timm.create_model(name, pretrained=trained, num_classes=classes, **sized)
+            return timm.create_model(name, pretrained=trained, **({"num_classes": classes} | sized | self.args))
         except Exception as error:
             if isinstance(error, TypeError | AssertionError) and sized:
                 raise RunError(f"timm's '{name}' takes only model.input_shape={list(metadata.input_size)}.") from error
@@ -42,18 +42,7 @@ class Timm(TorchModel):
 
     def own_preprocess(self) -> Preprocess:
         metadata = self._metadata()
-        crop = list(metadata.input_size[1:])
-        resize = [floor(side / (metadata.crop_pct or 0.875)) for side in crop]
-        if metadata.crop_mode == "border" and self.weights != "random":
-            raise Unsupported(f"timm pads the pictures of '{self.name}' with a border, which is not supported.")
-        return Preprocess(
-            resize=resize if metadata.crop_mode == "squash" else min(resize),
-            crop=crop,
-            interpolation=metadata.interpolation,
-            scale=1 / 255,
-            mean=[float(value) for value in metadata.mean],
-            std=[float(value) for value in metadata.std],
-        )
+        return timm_preprocess(metadata, self.name if self.weights != "random" else None)
 
     def classes_of(self, count: int) -> Classes:
         if len(names := self._metadata().label_names or ()) == count:
@@ -70,7 +59,7 @@ class Timm(TorchModel):
         architecture, _, tag = self.name.partition(".")
         if not timm.is_model(architecture):
             raise RunError(f"model.name: timm has no '{architecture}'.{did_you_mean(architecture, timm.list_models())}")
-        if self.weights not in ("pretrained", "random"):
+        if self.named_weights:
             if tag and tag != self.weights:
                 raise RunError(f"model.name='{self.name}' names other weights than model.weights='{self.weights}'.")
             tag = self.weights
@@ -78,6 +67,22 @@ class Timm(TorchModel):
         if tag and tag not in tags:
             raise RunError(f"model.weights: timm's '{architecture}' has no '{tag}'. It has: {', '.join(tags)}.")
         return timm.models.get_pretrained_cfg(f"{architecture}.{tag}" if tag else architecture)
+
+
+def timm_preprocess(metadata: Any, trained: str | None) -> Preprocess:
+    """`trained` names the model, where its accuracy matters."""
+    crop = list(metadata.input_size[1:])
+    resize = [floor(side / (metadata.crop_pct or 0.875)) for side in crop]
+    if metadata.crop_mode == "border" and trained:
+        raise Unsupported(f"timm pads the pictures of '{trained}' with a border, which is not supported.")
+    return Preprocess(
+        resize=resize if metadata.crop_mode == "squash" else min(resize),
+        crop=crop,
+        interpolation=metadata.interpolation,
+        scale=1 / 255,
+        mean=[float(value) for value in metadata.mean],
+        std=[float(value) for value in metadata.std],
+    )
 
 
 def imagenet_classes(count: int) -> Classes | None:

@@ -7,6 +7,7 @@ import torch
 
 from runner.errors import RunError, first_line
 from runner.graph import edit
+from runner.graph.reading import output_tensor
 from runner.models.pytorch import flatten
 from runner.quant.literal import open_literal
 from runner.tasks.parity import FP32
@@ -15,7 +16,7 @@ from runner.tensors import Signature, Tensor
 INPUT = "input"
 
 
-def export_checked(module: torch.nn.Module, probes: torch.Tensor, opset: int, target: Path) -> Signature:
+def export_checked(module: torch.nn.Module, probes: torch.Tensor, opset: int | None, target: Path) -> Signature:
     with torch.no_grad():
         expected = [output.numpy() for output in flatten(module(probes))]
     names = ["output"] if len(expected) == 1 else [f"output_{index}" for index in range(len(expected))]
@@ -34,7 +35,8 @@ def export_checked(module: torch.nn.Module, probes: torch.Tensor, opset: int, ta
         )
     except (RuntimeError, ValueError) as error:
         raise RunError(f"PyTorch could not export the model at model.opset={opset}: {first_line(error)}") from error
-    edit.save(edit.load(target), target)
+    model = edit.load(target)
+    edit.save(model, target)
 
     run = open_literal(target, torch.get_num_threads())
     for batch in (1, 3):  # neither is the size that was traced
@@ -46,7 +48,5 @@ def export_checked(module: torch.nn.Module, probes: torch.Tensor, opset: int, ta
                 actual[name], wanted[:batch], rtol=FP32.limit, atol=FP32.limit
             ):
                 raise RunError(f"At batch size {batch}, the exported graph's '{name}' differs from PyTorch's.")
-    outputs = [
-        Tensor(name, list(array.shape[1:]), array.dtype.name) for name, array in zip(names, expected, strict=True)
-    ]
+    outputs = [output_tensor(*pair, len(probes)) for pair in zip(model.graph.outputs, expected, strict=True)]
     return Signature(Tensor(INPUT, list(probes.shape[1:])), outputs)

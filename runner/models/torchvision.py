@@ -27,13 +27,13 @@ class Torchvision(TorchModel):
         from torchvision.models import get_model
 
         metadata = self._metadata()
-        if self.weights == "random":
+        if self.weights == "random" or self.weights_file:
             # torchvision's own initialization of these two takes many seconds, and is overwritten anyway.
             quick = {"init_weights": False} if self.name in ("inception_v3", "googlenet") else {}
-            return get_model(self.name, weights=None, num_classes=classes or 1000, **quick)
+            return get_model(self.name, weights=None, **({"num_classes": classes or 1000} | quick | self.args))
         try:
             # Even to restore a saved state: the weights also set options, such as Inception's input transform.
-            return get_model(self.name, weights=metadata, progress=False)
+            return get_model(self.name, weights=metadata, progress=False, **self.args)
         except (OSError, RuntimeError) as error:
             raise download_failure(f"torchvision's '{self.name}' ({metadata.url})", error) from error
 
@@ -65,7 +65,7 @@ class Torchvision(TorchModel):
         if self.name not in known:
             raise RunError(f"model.name: torchvision has no classifier '{self.name}'.{did_you_mean(self.name, known)}")
         sets = models.get_model_weights(self.name).__members__
-        name = "DEFAULT" if self.weights in ("pretrained", "random") else self.weights
+        name = self.named_weights or "DEFAULT"
         if name not in sets:
             raise RunError(f"model.weights: torchvision's '{self.name}' has no '{name}'. It has: {', '.join(sets)}.")
         return sets[name]

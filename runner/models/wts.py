@@ -24,14 +24,12 @@ class Wts(Model):
 
     forms: ClassVar[frozenset[str]] = TorchModel.forms
     libraries: ClassVar[tuple[str, ...]] = TorchModel.libraries
+    imports: ClassVar[tuple[str, ...]] = TorchModel.imports
+    files: ClassVar[tuple[str, ...]] = ("path", *Model.files)
 
     path: str
     name: str
     library: Library = Library.auto
-
-    def check(self) -> None:
-        super().check()
-        self.depends_on(0)
 
     def depends_on(self, seed: int) -> object:
         return hash_given_file("model.path", self.path)
@@ -42,7 +40,11 @@ class Wts(Model):
         from runner.models.stored import Stored
 
         candidates, path = self._architectures(), Path(self.path).expanduser()
-        stored = Stored(path.name, {name: torch.from_numpy(v) for name, v in wts_file.read(path).items()}, shaped=False)
+        stored = Stored(
+            f"{path.name} (plain weights)",
+            {name: torch.from_numpy(v) for name, v in wts_file.read(path).items()},
+            shaped=False,
+        )
         if len(candidates) > 1:
             candidates.sort(key=lambda model: stored.misfit(model.build(model.chosen_preprocess().crop, trained=False)))
         return candidates[0].export_with(stored, folder)

@@ -18,6 +18,7 @@ from runner.pipeline.sweep import Sweep
 from runner.pipeline.workshop import Workshop
 from runner.report import terminal
 from runner.report.live import Live
+from runner.report.redaction import redact
 from runner.report.tracking import Tracker
 
 
@@ -52,7 +53,7 @@ def _attempt(record: Record, load: Callable[[], Settings], live: Live, turn: Mac
         threads = settings.threads or here.cores
         record.status, record.reason = run_stages(Workshop(settings, record, live, turn, threads))
     except RunError as error:
-        record.status, record.reason = "unsupported" if isinstance(error, Unsupported) else "failed", str(error)
+        record.status, record.reason = "unsupported" if isinstance(error, Unsupported) else "failed", redact(str(error))
     except KeyboardInterrupt:
         record.reason = "Interrupted."
         raise

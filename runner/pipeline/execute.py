@@ -16,8 +16,9 @@ from runner.datasets.rows import write_rows
 from runner.errors import RunError
 from runner.measure.machine import peak_memory_mb
 from runner.measure.timing import Timings, collect, time_calls
-from runner.models.base import Model
+from runner.models.base import Model, ModelInfo
 from runner.quant.literal import open_literal
+from runner.tasks.mistakes import Suspect, preprocessing_suspects
 from runner.tasks.outputs import Outputs, output_files
 from runner.tasks.parity import Difference
 from runner.tensors import Arrays, Signature
@@ -31,6 +32,7 @@ TIMED_FEEDS = 8
 @dataclass
 class Execution:
     load_seconds: float
+    evaluation_seconds: float
     timings: Timings
     device_timings: Timings | None
     peak_memory_mb: float
@@ -39,6 +41,23 @@ class Execution:
 
 def run_reference(model: Model, exported: Path, signature: Signature, inputs: Inputs, folder: Path) -> None:
     _infer("reference", model.reference(exported, signature), signature, inputs, UNTIMED_BATCH, folder)
+
+
+def try_preprocessing(
+    info: ModelInfo, exported: Path, output: int, inputs: Inputs, labels: list[int], right: list[bool]
+) -> list[Suspect]:
+    run, name, tensor = (
+        info.source.reference(exported, info.signature),
+        info.signature.input.name,
+        info.signature.outputs[output],
+    )
+
+    def top_of(some: Inputs) -> np.ndarray:
+        batches = some.batches(UNTIMED_BATCH, "trying other preprocessing")
+        scores = np.concatenate([run({name: batch})[tensor.name] for batch in batches]).reshape(len(some.rows), -1)
+        return scores.argmax(1) if scores.shape[1] > 1 else (scores[:, 0] > 0.5 * tensor.probabilities).astype(int)
+
+    return preprocessing_suspects(top_of, inputs, np.array(labels), np.array(right))
 
 
 def run_literal(
@@ -67,6 +86,7 @@ def run_backend(
     session = backend.open(artifact, source, threads, folder / "session")
     load_seconds = perf_counter() - start
     _infer("backend", session.run, source.signature, inputs, source.batch_size, folder, pad=True)
+    evaluation_seconds = perf_counter() - start - load_seconds
 
     size, rows = source.batch_size, inputs.rows
     starts = range(0, min(len(rows), max(size, TIMED_FEEDS)), size)
@@ -77,7 +97,8 @@ def run_backend(
         device_timer = session.device_timer()
         device_timings = collect(device_timer, duration) if device_timer else None
     memory = peak_memory_mb()
-    return Execution(load_seconds, timings, device_timings, memory, session.placement(feeds[0]))
+    placement = session.placement(feeds[0])
+    return Execution(load_seconds, evaluation_seconds, timings, device_timings, memory, placement)
 
 
 def _infer(

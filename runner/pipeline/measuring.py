@@ -31,7 +31,7 @@ def execute(shop: Workshop, artifact: Path, source: Source, inputs: Inputs, scra
 
     (scratch / "session").mkdir()
     with shop.turn.measuring(), shop.timed("execute"):
-        worker = shop.worker("execute", backend.python)
+        worker = shop.worker("execute", shop.settings.backend_python)
         worker.watch = watch
         try:
             execution = worker.call(run_backend, backend, artifact, source, inputs, shop.threads, duration, scratch)
@@ -79,6 +79,7 @@ def note_timings(shop: Workshop, execution: Execution) -> None:
         "throughput": shop.settings.batch_size * 1000 / record.metrics["latency_mean_ms"],
         "peak_memory_mb": execution.peak_memory_mb,
         "load_seconds": execution.load_seconds,
+        "evaluation_seconds": execution.evaluation_seconds,
     }
     record.warnings += timing_warnings(execution.timings)
     raw = {"latency": asdict(execution.timings)}

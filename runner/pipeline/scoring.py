@@ -1,48 +1,47 @@
-"""Puts the verdict on parity, the accuracy and each picture's answer into the record."""
+"""Puts the task, the verdict on parity, the accuracy and each picture's answer into the record."""
 
-from dataclasses import asdict, dataclass
+import shutil
+from dataclasses import asdict
+from itertools import chain
 
-from runner.datasets.base import Sample
-from runner.datasets.classes import Classes
+from runner.datasets.base import Listing, Sample
 from runner.errors import RunError
+from runner.models.base import ModelInfo
 from runner.pipeline.record import PREDICTIONS
 from runner.pipeline.workshop import Workshop
 from runner.report.spreadsheet import write_csv
-from runner.tasks import classification, parity
-from runner.tasks.classification import Answers
-from runner.tasks.outputs import Outputs
+from runner.tasks.base import Task
+from runner.tasks.choice import choose_task
+from runner.tasks.outputs import Outputs, output_files
+from runner.tasks.parity import Tolerance
 
 
-@dataclass
-class Scored:
-    """The pictures that a run scores."""
-
-    ids: list[str]
-    labels: list[int] | None
-    classes: Classes
-
-    @classmethod
-    def of(cls, samples: list[Sample], rows: list[int], classes: Classes) -> "Scored":
-        indices = classes.indices(sample.label for sample in samples if sample.label is not None)
-        labels = [indices[str(samples[row].label)] for row in rows] if indices else None
-        return cls([samples[row].id for row in rows], labels, classes)
+def task_for(shop: Workshop, info: ModelInfo, listing: Listing) -> Task:
+    task = choose_task(shop.settings.model, info, listing)
+    task.top_k, task.examples = shop.settings.top_k, shop.settings.dataset.examples
+    shop.record.model |= task.describe()
+    shop.record.model["assumed"] += task.assumed
+    shop.record.warnings += task.warnings
+    return task
 
 
 def verify(
     shop: Workshop,
+    task: Task,
     backend: Outputs,
     literal: Outputs | None,
     reference: Outputs,
-    tolerance: parity.Tolerance,
-    scored: Scored,
+    tolerance: Tolerance,
+    samples: list[Sample],
 ) -> None:
-    result = parity.verify(backend, literal, reference, tolerance, scored.ids)
+    result = task.verify(backend, literal, reference, tolerance, [sample.id for sample in samples])
     shop.record.metrics |= result.metrics
     shop.record.parity = {"passed": result.passed} | {k: v for k, v in asdict(result).items() if k != "metrics"}
     if not result.passed:
+        output = f"the output '{result.worst_output}' of " * (len(result.outputs) > 1)
         raise RunError(
             f"Parity failed: the backend differs from the {result.against} by {result.used:.3g} times the tolerance "
-            f"({result.tolerance}), most on '{result.worst_picture}'."
+            f"({result.tolerance}), most on {output}'{result.worst_picture}'."
         )
     if not result.conclusive:
         shop.record.warnings.append(
@@ -50,28 +49,23 @@ def verify(
         )
 
 
-def score(shop: Workshop, backend: Outputs | None, literal: Outputs | None, reference: Outputs, scored: Scored) -> None:
-    """The literal graph's figures carry the prefix `simulated_`, so that none passes for a backend's."""
-    record = shop.record
-    answers = {"reference": Answers.of(reference, scored.labels)}
-    record.metrics |= {"images": len(scored.ids)} | classification.accuracy(answers["reference"], "reference_")
-    for name, prefix, outputs in (("literal", "simulated_", literal), ("backend", "", backend)):
-        if outputs is not None:
-            answers[name] = Answers.of(outputs, scored.labels)
-            record.metrics |= classification.against_reference(answers[name], answers["reference"], prefix)
-    if shown := backend or literal:
-        examples = classification.examples(shown, reference, scored.ids, scored.labels, scored.classes)
-        record.examples = [asdict(example) for example in examples]
-
-    def row(index: int) -> dict[str, object]:
-        cells: dict[str, object] = {"id": scored.ids[index]}
-        if scored.labels is not None:
-            cells |= {"label": scored.labels[index], "label_name": scored.classes.name(scored.labels[index])}
-        for name, given in answers.items():
-            top = int(given.top[index])
-            cells |= {name: top, f"{name}_name": scored.classes.name(top)}
-            cells[f"{name}_probability"] = round(float(given.probability[index]), 6)
-        return cells
-
-    write_csv(shop.folder / PREDICTIONS, list(row(0)), map(row, range(len(scored.ids))))
+def score(
+    shop: Workshop,
+    task: Task,
+    backend: Outputs | None,
+    literal: Outputs | None,
+    reference: Outputs,
+    samples: list[Sample],
+) -> None:
+    record, given = shop.record, {"reference": reference, "literal": literal, "backend": backend}
+    scores = task.score({who: outputs for who, outputs in given.items() if outputs}, samples)
+    record.metrics |= {"images": len(samples)} | scores.metrics
+    record.examples = scores.examples
+    first = next(rows := iter(scores.rows))
+    write_csv(shop.folder / PREDICTIONS, list(first), chain([first], rows))
     record.artifacts["predictions"] = str(shop.folder / PREDICTIONS)
+    if shop.settings.save_outputs and backend:
+        (shop.folder / "outputs").mkdir(exist_ok=True)
+        for path in output_files(backend.folder, backend.signature):
+            shutil.copy(path, shop.folder / "outputs")
+        record.artifacts["outputs"] = str(shop.folder / "outputs")

@@ -5,26 +5,25 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from runner.backends.base import Runtime, Source
-from runner.datasets.base import Sample
-from runner.datasets.inputs import Inputs, decode
-from runner.datasets.split import Split
+from runner.errors import Unsupported
 from runner.graph import prepare_file
 from runner.hashing import hash_value
 from runner.libraries import installed
 from runner.models import wts_file
-from runner.models.base import GRAPH, ModelInfo
+from runner.models.base import GRAPH, GRAPH_IMPORTS, ModelInfo
 from runner.models.pytorch import WEIGHTS
 from runner.pipeline import execute
 from runner.pipeline.cache import Entry, code_beside, code_version
+from runner.pipeline.pictures import Decoded
 from runner.pipeline.workshop import Workshop
 from runner.quant.base import GraphQuant, Job, Quantized
+from runner.quant.given import GIVEN
 from runner.tasks.outputs import Outputs
 from runner.tasks.parity import FP16, FP32, Rule, Tolerance
 
-PIXELS = "pixels.npy"
 WTS = "model.wts"
 QUANTIZED = "quantized.onnx"
-GRAPH_LIBRARIES = ("onnx", "onnx-ir", "onnxruntime", "numpy")
+GRAPH_LIBRARIES = ("onnx", "onnx-ir", "onnxscript", "onnxruntime", "numpy")
 
 
 @dataclass
@@ -35,18 +34,9 @@ class Graph:
     quantized: bool = False
 
 
-@dataclass
-class Decoded:
-    inputs: Inputs
-    content: str  # a hash of all that decides the model's inputs
-
-    def only(self, rows: list[int]) -> "Decoded":
-        return Decoded(replace(self.inputs, rows=rows), hash_value([self.content, rows]))
-
-
 def probe(shop: Workshop) -> Runtime:
     backend = shop.settings.backend
-    runtime = shop.worker("probe", backend.python).call(backend.probe, shop.settings.quant.kind)
+    runtime = shop.worker("probe", shop.settings.backend_python).call(backend.probe, shop.settings.quant.kind)
     shop.record.versions |= runtime.versions
     shop.record.execution = {
         "threads": shop.threads,
@@ -58,15 +48,19 @@ def probe(shop: Workshop) -> Runtime:
 
 
 def export(shop: Workshop) -> Entry[ModelInfo]:
-    model, seed = shop.settings.model, shop.settings.seed
+    model, seed = shop.settings.model.for_export(), shop.settings.seed
     versions = installed(*model.libraries)
-    key = [
-        replace(model, save_wts=False),
-        model.depends_on(seed),
-        versions,
-        code_version("models", "datasets", "graph/edit.py"),
-    ]
-    entry = shop.cached("export", key, lambda folder: shop.worker("export").call(model.export, folder, seed))
+    with shop.live.stage("reading the model"):
+        inspector = shop.worker("export", model.interpreter, model.imports)
+        content = inspector.call(model.depends_on, seed) if model.inspects else model.depends_on(seed)
+
+    def build(folder: Path) -> ModelInfo:
+        if model.interpreter:
+            shop.worker("export", model.interpreter).call(model.convert, folder)
+        return shop.worker("export", imports=model.imports).call(model.export, folder, seed)
+
+    code = code_version("models", "datasets", "graph", "quant/literal.py", "tensors.py")
+    entry = shop.cached("export", [model, content, versions, code], build)
     info, record = entry.value, shop.record
     record.versions = versions | record.versions
     record.artifacts["onnx"] = str(entry.folder / GRAPH)
@@ -75,54 +69,59 @@ def export(shop: Workshop) -> Entry[ModelInfo]:
     record.model = {
         "description": info.description,
         "input_shape": info.signature.input.shape,
-        "classes": info.classes.count,
         "preprocess": asdict(info.preprocess),
-        "assumed": info.assumed,
+        "preprocess_from": info.basis.name,
+        "precision": info.precision,
+        "assumed": list(info.assumed),
     }
     return entry
 
 
+def fit_settings(shop: Workshop, info: ModelInfo) -> bool:
+    """Refuses what this model file cannot do. Returns whether it brought a precision of its own."""
+    settings, fixed = shop.settings, info.signature.fixed_batch
+    if settings.uses_backend and fixed not in (None, settings.batch_size):
+        raise Unsupported(f"The file's batch size is fixed at {fixed}, and could not be freed. Set batch_size={fixed}.")
+    if info.precision == "fp32":
+        return False
+    if settings.quant.kind != "none":
+        raise Unsupported(f"The file is already in {info.precision}. With quant=none it is run as it is.")
+    settings.quant = GIVEN[info.precision]()
+    settings.check()
+    shop.record.warnings.append(f"The file is already in {info.precision}, and is its own reference, so no drop shows.")
+    return True
+
+
 def save_wts(shop: Workshop, model: Entry[ModelInfo]) -> None:
     def build(folder: Path) -> None:
-        shop.worker("wts").call(wts_file.convert, model.folder / WEIGHTS, folder / WTS)
+        shop.worker("wts", imports=("torch",)).call(wts_file.convert, model.folder / WEIGHTS, folder / WTS)
 
     key = [model.hashes[WEIGHTS], code_version("models/wts_file.py")]
     shop.record.artifacts["wts"] = str(shop.cached("wts", key, build).folder / WTS)
 
 
-def preprocess(shop: Workshop, stage: str, samples: list[Sample], info: ModelInfo) -> Decoded:
-    """Keyed by geometry alone, so that models which normalize differently share their pictures."""
-    pictures, geometry = [sample.picture for sample in samples], info.preprocess.geometry
-    key = [[picture.content_hash() for picture in pictures], geometry, installed("pillow"), code_version("datasets")]
-    entry = shop.cached(
-        stage, key, lambda folder: shop.worker(stage).call(decode, pictures, geometry, shop.threads, folder / PIXELS)
-    )
-    inputs = Inputs(entry.folder / PIXELS, list(range(len(samples))), info.preprocess)
-    return Decoded(inputs, hash_value([entry.hashes, info.preprocess, code_version("datasets")]))
-
-
-def calibration(shop: Workshop, parts: Split, dataset: Decoded, info: ModelInfo) -> Decoded | None:
-    if parts.drawn:
-        return dataset.only(parts.drawn)
-    return preprocess(shop, "preprocess_calibration", parts.calibration, info) if parts.calibration else None
-
-
 def exported_graph(shop: Workshop, model: Entry[ModelInfo], runtime: Runtime | None) -> Graph:
     tolerance = shop.settings.quant.tolerance
+    quantized = model.value.precision != "fp32" and tolerance.rule is Rule.noise
     loosened = runtime is not None and runtime.tf32 and tolerance == FP32
-    return Graph(model.folder / GRAPH, _graph_hash(model, GRAPH), FP16 if loosened else tolerance)
+    return Graph(model.folder / GRAPH, _graph_hash(model, GRAPH), FP16 if loosened else tolerance, quantized)
 
 
-def quantize(shop: Workshop, graph: Graph, calibration: Decoded | None, runtime: Runtime | None) -> Graph:
+def quantize(
+    shop: Workshop, model: Entry[ModelInfo], graph: Graph, calibration: Decoded | None, runtime: Runtime | None
+) -> Graph:
     quant = shop.settings.quant
     assert isinstance(quant, GraphQuant)
+    calibration = calibration if quant.calibrates else None
     profile = runtime.profile if runtime and quant.follows_profile else None
     versions = quant.libraries()
     key = [graph.content, quant, quant.depends_on(), profile, calibration and calibration.content, versions]
 
     def build(folder: Path) -> Quantized:
         job = Job(graph.path, folder / QUANTIZED, calibration.inputs if calibration else None, profile, shop.threads)
-        return shop.worker("quantize").call(quant.quantize, job)
+        if quant.accepts != "onnx":
+            job = replace(job, model=model.value.source, exported=model.folder, signature=model.value.signature)
+        return shop.worker("quantize", imports=GRAPH_IMPORTS).call(quant.quantize, job)
 
     entry = shop.cached("quantize", [*key, code_version("quant", "graph", "tasks/parity.py")], build)
     shop.record.versions = versions | shop.record.versions
@@ -146,7 +145,7 @@ def compile_model(shop: Workshop, model: Entry[ModelInfo], graph: Graph, source:
     takes_onnx = backend.accepts == "onnx"
     rewrites = backend.rewrites(source.kind, source.runtime)
     key = [
-        graph.content if takes_onnx else model.hashes,
+        graph.content if takes_onnx or graph.quantized else model.hashes,
         [replace(backend, python=None), backend.depends_on()],
         [source.batch_size, source.kind, source.runtime, rewrites],
         [installed(*GRAPH_LIBRARIES), code_version("graph", "models"), code_beside(backend)],
@@ -154,14 +153,20 @@ def compile_model(shop: Workshop, model: Entry[ModelInfo], graph: Graph, source:
 
     def build(folder: Path) -> str:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            prepared = None
+            prepared = graph.path if graph.quantized else None
             if takes_onnx:
                 prepared = Path(scratch) / GRAPH
-                shop.worker("compile").call(prepare_file, graph.path, prepared, source.batch_size, rewrites)
+                shop.worker("compile", imports=GRAPH_IMPORTS).call(
+                    prepare_file, graph.path, prepared, source.batch_size, rewrites
+                )
             elif backend.accepts == "layers":
                 prepared = Path(scratch) / "layers.npz"
-                shop.worker("compile").call(source.model.write_layers, model.folder, model.value, prepared)
-            return shop.worker("compile", backend.python).call(backend.compile, prepared, source, folder, shop.threads)
+                shop.worker("compile", imports=GRAPH_IMPORTS).call(
+                    source.model.write_layers, model.folder, model.value, prepared
+                )
+            return shop.worker("compile", shop.settings.backend_python).call(
+                backend.compile, prepared, source, folder, shop.threads
+            )
 
     entry = shop.cached("compile", key, build)
     shop.record.artifacts["compiled"] = str(entry.folder / entry.value)
@@ -170,15 +175,17 @@ def compile_model(shop: Workshop, model: Entry[ModelInfo], graph: Graph, source:
     return entry.folder / entry.value
 
 
-def reference(shop: Workshop, model: Entry[ModelInfo], pictures: Decoded, scored: list[int]) -> Outputs:
+def reference(shop: Workshop, model: Entry[ModelInfo], pictures: Decoded) -> Outputs:
     """Run on the whole dataset, so that the cells of a sweep share it whatever each of them scores."""
     source, signature = model.value.source, model.value.signature
-    key = [model.hashes, pictures.content, installed(*source.libraries), code_version("models", "pipeline/execute.py")]
+    key = [model.folder.name, model.hashes, pictures.content, code_version("pipeline/execute.py")]
 
     def build(folder: Path) -> None:
-        shop.worker("reference").call(execute.run_reference, source, model.folder, signature, pictures.inputs, folder)
+        shop.worker("reference", source.interpreter, source.imports).call(
+            execute.run_reference, source, model.folder, signature, pictures.inputs, folder
+        )
 
-    return Outputs(shop.cached("reference", key, build).folder, signature, scored)
+    return Outputs(shop.cached("reference", key, build).folder, signature, list(range(len(pictures.samples))))
 
 
 def literal(shop: Workshop, info: ModelInfo, graph: Graph, pictures: Decoded) -> Outputs:
@@ -186,7 +193,7 @@ def literal(shop: Workshop, info: ModelInfo, graph: Graph, pictures: Decoded) ->
     noisy, inputs = graph.tolerance.rule is Rule.noise, pictures.inputs
 
     def build(folder: Path) -> list[float] | None:
-        worker = shop.worker("literal")
+        worker = shop.worker("literal", imports=GRAPH_IMPORTS)
         return worker.call(execute.run_literal, graph.path, info.signature, inputs, shop.threads, folder, noisy)
 
     entry = shop.cached("literal", [graph.content, pictures.content, noisy, installed(*GRAPH_LIBRARIES), code], build)

@@ -1,16 +1,20 @@
-"""The worker's side: a script that reads one call from standard input and answers on standard output.
+"""The worker's side: a script that reads a call from standard input and answers on standard output.
 
+It makes the call itself and exits, or it imports some libraries, has a fork make the call, and waits for the next.
 It loads `runner` by path, so that any interpreter can run it without seeing the parent's site-packages.
 """
 
 import faulthandler
 import importlib.util
+import json
 import os
 import sys
+import tempfile
 import threading
 import traceback
+from contextlib import suppress
 from pathlib import Path
-from typing import TextIO
+from typing import NoReturn, TextIO
 
 
 def load_runner() -> None:
@@ -39,21 +43,40 @@ def main() -> None:
     requests, replies = take_pipes()
     faulthandler.enable()
     load_runner()
+    while line := requests.readline():
+        setting, request = json.loads(line), requests.readline()
+        with Path(setting["log"]).open("ab") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+        os.chdir(setting["cwd"])
+        if setting["imports"] is None:
+            answer(request, setting["scratch"], requests, replies)
+        for name in setting["imports"]:
+            with suppress(Exception):  # the call meets the same error, and explains it
+                importlib.import_module(name)
+        if (child := os.fork()) == 0:
+            answer(request, setting["scratch"], requests, replies)
+        print(json.dumps(["ended", os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])]), file=replies, flush=True)
+    os._exit(0)
+
+
+def answer(request: str, scratch: str, requests: TextIO, replies: TextIO) -> NoReturn:
+    os.environ["TMPDIR"] = tempfile.tempdir = scratch
     from runner import progress
     from runner.errors import RunError, Unsupported, first_line
     from runner.pipeline import wire
+    from runner.report.redaction import redact
 
     def send(kind: str, value: object) -> None:
         print(wire.dumps([kind, value]), file=replies, flush=True)
 
-    request = requests.readline()
     threading.Thread(target=exit_with_parent, args=(requests,), daemon=True).start()
     progress.listeners.append(lambda event: send("event", event))
     try:
         function, args, kwargs = wire.loads(request)
         send("result", function(*args, **kwargs))
     except Exception as error:
-        traceback.print_exc()
+        print(redact(traceback.format_exc()), end="", file=sys.stderr)
         if isinstance(error, RunError):
             send("unsupported" if isinstance(error, Unsupported) else "failed", str(error))
         else:

@@ -33,12 +33,13 @@ class Workshop:
     def cache(self) -> Cache:
         return Cache(Path(self.settings.output_dir).absolute() / "cache")
 
-    def worker(self, stage: str, python: str | None = None) -> Worker:
-        return Worker(stage, self.folder / LOG, self.settings.timeout, self.threads, python, self.live.watch)
+    def worker(self, stage: str, python: str | None = None, imports: tuple[str, ...] | None = None) -> Worker:
+        return Worker(stage, self.folder / LOG, self.settings.timeout, self.threads, python, self.live.watch, imports)
 
-    def cached(self, stage: str, key: object, build: Callable[[Path], T]) -> Entry[T]:
+    def cached(self, stage: str, key: object, build: Callable[[Path], T], shelf: str | None = None) -> Entry[T]:
+        """Stages that name the same `shelf` share their entries."""
         with self.timed(stage):
-            entry = self.cache.get(stage, key, build)
+            entry = self.cache.get(shelf or stage, key, build)
             self.record.stages[stage]["cached"] = entry.cached
         if entry.repaired:
             self.record.warnings.append(f"The cached {stage} stage was damaged, and was built again.")

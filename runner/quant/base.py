@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from runner.datasets.inputs import Inputs
 from runner.libraries import installed
 from runner.quant.profile import Profile
 from runner.tasks.parity import FP32, Tolerance
+from runner.tensors import Signature
 
 
 @dataclass
@@ -18,6 +19,10 @@ class Job:
     calibration: Inputs | None
     profile: Profile | None
     threads: int
+    # The model source, its export folder and its signature, for a quantizer that takes another form than ONNX.
+    model: Any = None
+    exported: Path | None = None
+    signature: Signature | None = None
 
 
 @dataclass
@@ -36,6 +41,7 @@ class Quant:
     precision: ClassVar[str] = "fp32"
     tolerance: ClassVar[Tolerance] = FP32
     follows_profile: ClassVar[bool] = False
+    accepts: ClassVar[str] = "onnx"  # the form of model that it takes
 
     @property
     def calibrates(self) -> bool:

@@ -73,6 +73,7 @@ class A8w8(GraphQuant):
 
     def _run_quark(self, job: Job) -> None:
         from runner.graph import edit
+        from runner.graph.shaping import fixed_batch
         from runner.quant.layers import excluded_nodes
 
         model = edit.load(job.source)
@@ -82,7 +83,7 @@ class A8w8(GraphQuant):
         config.algo_config = [quark.CLEConfig()] if self.equalize else []
         # Quark folds each picture into its histograms at once, so its round trip through the disk saves nothing.
         config.extra_options["CalibOptimizeMem"] = False
-        reader = _reader(quark, job, str(model.graph.inputs[0].name))
+        reader = _reader(quark, job, str(model.graph.inputs[0].name), fixed_batch(model) or 1)
         # Quark leaves reports in the working directory.
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
             quark.ModelQuantizer(config).quantize_model(str(job.source), str(job.target), reader)
@@ -125,7 +126,7 @@ def _is_exact(node: "ir.Node") -> bool:
     from runner.graph import edit
 
     if node.op_type == "AveragePool":  # dividing by a power of two
-        area = prod(node.attributes.get_ints("kernel_shape") or ())
+        area = prod(node.attributes["kernel_shape"].as_ints())
         return area.bit_count() == 1 and not any(node.attributes.get_ints("pads") or ())
     if node.op_type == "Mul":  # Quark follows an average with a factor that imitates the NPU's rounding
         return edit.constant(node.inputs[1]) is not None
@@ -155,7 +156,7 @@ def _import_quark() -> Any:
     return quark.onnx
 
 
-def _reader(quark: Any, job: Job, name: str) -> object:
+def _reader(quark: Any, job: Job, name: str, size: int) -> object:
     assert job.calibration is not None
     batches = job.calibration.batches(1, "reading pictures for Quark")
 
@@ -164,6 +165,6 @@ def _reader(quark: Any, job: Job, name: str) -> object:
             batch = next(batches, None)
             if batch is None:
                 report(Event("calibrating in Quark"))
-            return None if batch is None else {name: batch}
+            return None if batch is None else {name: batch.repeat(size, axis=0)}
 
     return Reader()

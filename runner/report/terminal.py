@@ -21,6 +21,8 @@ def show_error(message: str) -> None:
 
 def show_run(record: Record, tracker: Tracker | None) -> None:
     console = Console()
+    for alert in record.alerts:
+        console.print(Text.assemble(("\nCheck this first: ", "bold red"), alert))
     console.print(Text.assemble("\n", _status(record), "  ", (record.name, "bold")))
     if record.reason:
         console.print(Text(record.reason), soft_wrap=True)
@@ -35,7 +37,7 @@ def show_run(record: Record, tracker: Tracker | None) -> None:
         console.print(facts)
         if record.examples:
             console.print(_examples(record))
-        for warning in record.warnings:
+        for warning in (warning for warning in record.warnings if warning not in record.alerts):
             console.print(Text.assemble(("Warning: ", "yellow"), warning))
     made = [record.artifacts[name] for name in ("onnx", "quantized", "compiled") if name in record.artifacts]
     if "wts" in record.artifacts:
@@ -55,6 +57,8 @@ def show_cell(record: Record) -> None:
 
 def show_sweep(summary: Summary, tracker: Tracker | None, run_id: str | None) -> None:
     console = Console()
+    for alert in dict.fromkeys(alert for run in summary.runs for alert in run.alerts):
+        console.print(Text.assemble(("\nCheck this first: ", "bold red"), alert))
     cells = [_row(run, shared, summary.keys) for run, shared in zip(summary.runs, summary.shared, strict=True)]
     columns = [name for name in cells[0] if any(row[name] for row in cells)]
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
@@ -102,7 +106,10 @@ def _mlflow(console: Console, tracker: Tracker | None, run_id: str | None) -> No
 
 def _facts(record: Record) -> list[tuple[str, str]]:
     metrics, execution = record.metrics, record.execution
-    facts = [("Model", record.model["description"]), ("Input", Preprocess(**record.model["preprocess"]).describe())]
+    facts = [("Model", record.model["description"]), ("Input", _input(record.model))]
+    if "first_classes" in record.model and record.model["preprocess_from"] != "weights":
+        names, count = record.model["first_classes"], record.model["classes"]
+        facts.append(("Classes", f"{count}, in this order: {', '.join(names)}{', ...' * (count > len(names))}"))
     facts += [("Assumed", text) for text in record.model["assumed"]]
     prefix, label = ("", "Accuracy") if record.status == "ok" else ("simulated_", "Simulated")
     if f"{prefix}top1" in metrics:
@@ -116,6 +123,8 @@ def _facts(record: Record) -> list[tuple[str, str]]:
         unlabelled = "" if f"{prefix}top1" in metrics else " unlabelled"
         text = f"same top class as the reference on {metrics[f'{prefix}agreement']:.1%} of {metrics['images']}"
         facts.append(("Agreement" if unlabelled == "" or not prefix else label, f"{text}{unlabelled} pictures"))
+    if f"{prefix}cosine_similarity" in metrics:
+        facts.append(("Similarity", f"mean cosine {metrics[f'{prefix}cosine_similarity']:.6f} with the reference"))
     if record.status != "ok":
         built = (
             [("Built for", f"{execution['target']}, {metrics['artifact_mb']:.1f} MB")]
@@ -138,6 +147,13 @@ def _facts(record: Record) -> list[tuple[str, str]]:
         ("Ran on", f"{execution['device']}, {execution['threads']} threads{share}"),
     ]
     return facts
+
+
+def _input(model: dict[str, Any]) -> str:
+    if model["preprocess_from"] == "nothing":
+        return f"{model['input_shape']}, with no known preprocessing"
+    mean_image = f", less {model['mean_image']}" if "mean_image" in model else ""
+    return Preprocess(**model["preprocess"]).describe() + mean_image
 
 
 def _latencies(metrics: dict[str, float], prefix: str) -> str:

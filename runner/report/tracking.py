@@ -24,7 +24,7 @@ from runner.report.redaction import redact
 if TYPE_CHECKING:
     from runner.report.summary import Summary
 
-RUN_FILES = ("predictions", "timings", "latency_plot")
+RUN_FILES = ("predictions", "timings", "latency_plot", "mean_image")
 LONGEST_VALUE = 6000
 BATCH = 100
 

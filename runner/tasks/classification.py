@@ -1,55 +1,98 @@
 """Top-1, top-5 and agreement, each picture's answer, and a few answers in full."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any, ClassVar
 
 import numpy as np
 
+from runner.datasets.base import Sample
 from runner.datasets.classes import Classes
 from runner.measure.statistics import paired_drop_interval, proportion_interval
+from runner.tasks.base import PREFIXES, Scores, Task
 from runner.tasks.outputs import Outputs
-
-EXAMPLES = 3
-
-
-@dataclass
-class Guess:
-    name: str
-    probability: float
-
-
-@dataclass
-class Example:
-    id: str
-    label: str | None
-    backend: list[Guess]
-    reference: list[Guess]
 
 
 @dataclass
 class Answers:
-    """One value per picture."""
+    """One row per picture."""
 
-    top: np.ndarray
-    probability: np.ndarray
+    best: np.ndarray  # the likeliest classes, in order
+    probabilities: np.ndarray  # of those
     label_rank: np.ndarray | None  # 0 where the label is the top class
 
-    @classmethod
-    def of(cls, outputs: Outputs, labels: list[int] | None) -> "Answers":
-        top, probability, ranks = [], [], []
-        for index, scores in enumerate(outputs.each()):
-            scores = scores.ravel()
-            top.append(int(scores.argmax()))
-            probability.append(float(probabilities(scores)[top[-1]]))
-            if labels is not None:  # a tie, common among quantized scores, goes to the lower index, as in argmax
-                own = scores[labels[index]]
-                ranks.append(int((scores > own).sum() + (scores[: labels[index]] == own).sum()))
-        return cls(np.array(top), np.array(probability), None if labels is None else np.array(ranks))
+    @property
+    def top(self) -> np.ndarray:
+        return self.best[:, 0]
 
 
-def probabilities(scores: np.ndarray) -> np.ndarray:
-    exponentials = np.exp(scores.astype(np.float64) - scores.max())
-    return exponentials / exponentials.sum()
+@dataclass(kw_only=True)
+class Classification(Task):
+    name: ClassVar[str] = "classification"
+
+    classes: Classes
+    indices: dict[str, int]  # of each of the dataset's labels
+    output: int = 0
+
+    def describe(self) -> dict[str, Any]:
+        first = [self.classes.name(index) for index in range(min(10, self.classes.count))]
+        return super().describe() | {"classes": self.classes.count, "first_classes": first}
+
+    def labels(self, samples: list[Sample]) -> list[int] | None:
+        return [self.indices[str(sample.label)] for sample in samples] if self.indices else None
+
+    def answers(self, outputs: Outputs, labels: list[int] | None) -> Answers:
+        """A tie, common among quantized scores, goes to the lower index, as in argmax."""
+        shares = outputs.signature.outputs[self.output].probabilities
+        shape = len(outputs.rows), min(self.top_k, self.classes.count)
+        best, probabilities, ranks = np.empty(shape, np.int32), np.empty(shape, np.float32), []
+        for index, scores in enumerate(outputs.each(self.output)):
+            scores = scores.ravel().astype(np.float64)
+            if len(scores) == 1:  # one score stands for the second of two classes
+                scores = np.append(1 - scores if shares else 0, scores)
+            order = np.argsort(-scores, kind="stable")
+            exponentials = np.exp(scores - scores.max())
+            best[index] = order[: shape[1]]
+            probabilities[index] = (scores if shares else exponentials / exponentials.sum())[best[index]]
+            if labels is not None:
+                ranks.append(int((order == labels[index]).argmax()))
+        return Answers(best, probabilities, None if labels is None else np.array(ranks))
+
+    def score(self, outputs: dict[str, Outputs], samples: list[Sample]) -> Scores:
+        labels = self.labels(samples)
+        answers = {who: self.answers(own, labels) for who, own in outputs.items()}
+        metrics = accuracy(answers["reference"], "reference_")
+        for who in answers.keys() & PREFIXES:
+            metrics |= against_reference(answers[who], answers["reference"], PREFIXES[who])
+        examples = []
+        if shown := answers.get("backend") or answers.get("literal"):
+            for index, sample in islice(enumerate(samples), self.examples):
+                label = None if labels is None else self.classes.name(labels[index])
+                lists = {
+                    "backend": self._guesses(shown, index),
+                    "reference": self._guesses(answers["reference"], index),
+                }
+                examples.append({"id": sample.id, "label": label, **lists})
+        return Scores(dict(sorted(metrics.items())), self._rows(answers, samples, labels), examples)
+
+    def _guesses(self, answers: Answers, index: int) -> list[dict[str, Any]]:
+        pairs = zip(answers.best[index].tolist(), answers.probabilities[index].tolist(), strict=True)
+        return [{"name": self.classes.name(best), "probability": probability} for best, probability in pairs]
+
+    def _rows(
+        self, answers: dict[str, Answers], samples: list[Sample], labels: list[int] | None
+    ) -> Iterator[dict[str, object]]:
+        for index, sample in enumerate(samples):
+            cells: dict[str, object] = {"id": sample.id}
+            if labels is not None:
+                cells |= {"label": labels[index], "label_name": self.classes.name(labels[index])}
+            for who, given in answers.items():
+                guesses = self._guesses(given, index)
+                cells |= {who: int(given.top[index]), f"{who}_name": guesses[0]["name"]}
+                cells[f"{who}_probability"] = round(guesses[0]["probability"], 6)
+                cells[f"{who}_top_k"] = "; ".join(f"{guess['name']} ({guess['probability']:.4f})" for guess in guesses)
+            yield cells
 
 
 def accuracy(answers: Answers, prefix: str = "") -> dict[str, float]:
@@ -78,17 +121,3 @@ def paired_top1(right: np.ndarray, reference_right: np.ndarray) -> dict[str, flo
         "top1_drop_low": drop_low,
         "top1_drop_high": drop_high,
     }
-
-
-def examples(
-    backend: Outputs, reference: Outputs, ids: list[str], labels: list[int] | None, classes: Classes
-) -> list[Example]:
-    def best(scores: np.ndarray) -> list[Guess]:
-        shares = probabilities(scores.ravel())
-        return [Guess(classes.name(int(i)), float(shares[i])) for i in np.argsort(-shares, kind="stable")[:5]]
-
-    pairs = islice(zip(backend.each(), reference.each(), strict=True), EXAMPLES)
-    return [
-        Example(ids[index], None if labels is None else classes.name(labels[index]), best(own), best(expected))
-        for index, (own, expected) in enumerate(pairs)
-    ]

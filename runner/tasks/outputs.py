@@ -1,7 +1,7 @@
 """A model's outputs for many pictures, on disk."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 
@@ -24,6 +24,9 @@ class Outputs:
     rows: list[int]
     # Of a quantized graph, per output: the RMS by which it moves when borderline values round the other way.
     sensitivity: list[float] | None = None
+
+    def only(self, positions: list[int]) -> "Outputs":
+        return replace(self, rows=[self.rows[position] for position in positions])
 
     def chunks(self, output: int = 0) -> Iterator[np.ndarray]:
         """A few pictures at a time. Outputs of the same signature are cut at the same places."""

@@ -69,6 +69,7 @@ class Parity:
     worst_picture: str
     worst_output: str
     conclusive: bool
+    outputs: dict[str, dict[str, float]]  # for each: the share used, and the largest difference
     metrics: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -96,7 +97,10 @@ def verify(
         "backend_max_abs_diff": max(float(difference.largest.max()) for difference in from_target),
     }
     against = "literal graph" if literal else "reference"
-    return Parity(tolerance.describe(), against, used_most, picture, output, all(v[3] for v in verdicts), metrics)
+    each = {
+        v[2]: {"used": v[0], "max_abs_diff": float(d.largest.max())} for v, d in zip(verdicts, from_target, strict=True)
+    }
+    return Parity(tolerance.describe(), against, used_most, picture, output, all(v[3] for v in verdicts), each, metrics)
 
 
 def _judge(tolerance: Tolerance, own: Difference, sensitivity: float) -> tuple[np.ndarray, float]:

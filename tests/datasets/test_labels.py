@@ -4,8 +4,9 @@ from collections import Counter
 import pytest
 
 from runner.datasets.base import Sample
+from runner.datasets.calibration import Calibration
 from runner.datasets.folder import Folder
-from runner.datasets.split import Calibration, draw, split
+from runner.datasets.split import draw, split
 from runner.datasets.synthetic import Clouds
 from runner.errors import RunError
 from runner.models.timm import Timm

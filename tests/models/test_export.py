@@ -65,7 +65,7 @@ def test_an_export_that_differs_from_pytorch_is_refused(tmp_path):
         (Timm(name="resnet81"), "Did you mean"),
         (Timm(name="resnet18", weights="a9"), "a1_in1k"),
         (Torchvision(name="resnet18", weights="IMAGENET1K_V2"), "IMAGENET1K_V1"),
-        (Timm(name="resnet18", input_shape=[1, 64, 64]), "takes 3 channels"),
+        (Timm(name="resnet18", input_shape=[1, 64, 64]), "for 3 channels"),
         (Torchvision(name="squeezenet1_1", weights="random", input_shape=[3, 8, 8]), "does not take model.input_shape"),
     ],
 )

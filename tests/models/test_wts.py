@@ -122,7 +122,7 @@ def test_a_torchvision_architecture_with_another_number_of_classes(export):
 
     module = squeezenet1_1(num_classes=7)
     info = export(module.state_dict(), "squeezenet1_1")
-    assert (info.weights_hash, info.classes.count, info.classes.names) == (hash_weights(module), 7, None)
+    assert (info.weights_hash, info.signature.outputs[0].shape) == (hash_weights(module), [7])
 
 
 @pytest.mark.parametrize(

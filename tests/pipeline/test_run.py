@@ -140,7 +140,7 @@ def test_weights_that_cannot_be_downloaded_are_named(cli, tmp_path):
 
 
 def test_the_default_weights_know_a_cat_and_a_coffee(cli):
-    run = cli("model=resnet18")
+    run = cli("model=resnet18", env={})
     if "could not be downloaded" in run.text:
         pytest.skip("the Hugging Face Hub is out of reach")
     assert [example["backend"][0]["name"] for example in run.record["examples"][:2]] == ["Egyptian cat", "espresso"]

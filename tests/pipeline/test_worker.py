@@ -30,14 +30,23 @@ def sleeps(marker):
     time.sleep(60)
 
 
+def aborts():
+    os.abort()
+
+
 def gone(pid):
     return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 
 
-@pytest.fixture
-def worker(tmp_path, monkeypatch):
+def meddles():
+    was, os.environ["MEDDLED"] = "MEDDLED" in os.environ, "yes"
+    return was, "wave" in sys.modules, os.getppid()
+
+
+@pytest.fixture(params=[None, ("wave",)], ids=["fresh", "forked"])
+def worker(tmp_path, monkeypatch, request):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    return lambda timeout=60: Worker("test", tmp_path / "log", timeout, 1)
+    return lambda timeout=60: Worker("test", tmp_path / "log", timeout, 1, imports=request.param)
 
 
 def test_values_cross_whole_and_chatter_goes_to_the_log(worker, tmp_path, capfd):
@@ -56,10 +65,17 @@ def test_errors_keep_their_kind_and_tracebacks_go_to_the_log(worker, tmp_path):
 
 
 def test_the_deadline_ends_the_worker_and_its_children(worker, tmp_path):
-    with pytest.raises(RunError, match="timeout=6"):
-        worker(timeout=6).call(sleeps, tmp_path / "pids")
+    with pytest.raises(RunError, match="timeout=4"):
+        worker(timeout=4).call(sleeps, tmp_path / "pids")
     time.sleep(0.2)
     assert all(gone(int(pid)) for pid in (tmp_path / "pids").read_text().split())
+
+
+def test_a_crash_or_a_change_stays_in_its_own_call(worker):
+    first = worker().call(meddles)
+    with pytest.raises(RunError, match=r"crashed|exit code"):
+        worker().call(aborts)
+    assert worker().call(meddles) == first == (False, bool(worker().imports) and sys.platform == "linux", first[2])
 
 
 def test_the_parent_imports_no_framework():

@@ -12,7 +12,6 @@ from runner.backends.base import Backend, Placement, Runtime, Session, Source
 from runner.backends.ort import ryzen
 from runner.backends.ort.ryzen import Installation, NpuType, Report
 from runner.backends.ort.session import (
-    COMPUTE,
     OrtSession,
     create,
     keep_graph,
@@ -24,7 +23,7 @@ from runner.backends.ort.session import (
 from runner.errors import RunError, Unsupported
 from runner.hashing import hash_file, hash_given_file
 from runner.quant.profile import Profile
-from runner.tensors import Arrays
+from runner.tensors import COMPUTE, Arrays
 
 VITIS = "VitisAIExecutionProvider"
 COMPILED, REPORT, CONFIG = "compiled", "vitisai_ep_report.json", "vitisai_config.json"

@@ -1,7 +1,6 @@
 """An ONNX Runtime session on exactly the provider that was asked for."""
 
 import json
-import re
 import shutil
 import tempfile
 from collections import Counter
@@ -12,10 +11,9 @@ from typing import Any
 from runner.backends.base import Placement, Session
 from runner.errors import RunError, Unsupported, first_few
 from runner.libraries import installed
-from runner.tensors import Arrays
+from runner.tensors import COMPUTE, Arrays
 
 CPU = "CPUExecutionProvider"
-COMPUTE = re.compile("Conv|Gemm|MatMul")
 PRECISIONS = {"float": "fp32", "float16": "fp16", "bfloat16": "bf16", "uint8": "int8", "int8": "int8"}
 
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
@@ -10,6 +11,7 @@ from runner.errors import Unsupported
 from runner.libraries import installed
 from runner.measure.machine import processor_features, processor_name
 from runner.models.pytorch import WEIGHTS
+from runner.quant.torch_int8 import SCRIPT
 
 if TYPE_CHECKING:
     from runner.backends.torch.session import TorchSession
@@ -27,7 +29,7 @@ class Device(Enum):
 class Torch(Backend):
     """Eager, on the CPU. The artifact is the weights in the run's precision."""
 
-    kinds: ClassVar[tuple[str, ...]] = tuple(DTYPES)
+    kinds: ClassVar[tuple[str, ...]] = (*DTYPES, "torch_int8")
     refusals: ClassVar[dict[str, str]] = dict.fromkeys(
         ("fp8", "int8", "xint8", "a8w8"), "PyTorch cannot run a quantized ONNX graph: use backend=ort or backend=trt."
     )
@@ -38,6 +40,9 @@ class Torch(Backend):
     @property
     def accepts(self) -> str:
         return "torch"
+
+    def converts(self, kind: str) -> bool:
+        return kind in DTYPES
 
     @property
     def gpu(self) -> int | None:
@@ -60,6 +65,9 @@ class Torch(Backend):
         return Runtime(versions, gpu.describe())
 
     def compile(self, graph: Path | None, source: Source, folder: Path, threads: int) -> str:
+        if graph is not None:
+            shutil.copyfile(graph.with_name(SCRIPT), folder / SCRIPT)
+            return SCRIPT
         import torch
 
         dtype = getattr(torch, DTYPES[source.kind])
@@ -70,8 +78,10 @@ class Torch(Backend):
         return WEIGHTS
 
     def open(self, artifact: Path, source: Source, threads: int, folder: Path) -> "TorchSession":
-        from runner.backends.torch.session import CudaSession, TorchSession
+        from runner.backends.torch.session import CudaSession, QuantizedSession, TorchSession
 
+        if artifact.name == SCRIPT:
+            return QuantizedSession(artifact, source, threads)
         module, dtype = source.model.restore(artifact, source.signature), DTYPES[source.kind]
         if self.gpu is None:
             session = TorchSession(module, source, dtype, threads)
@@ -84,6 +94,8 @@ class Torch(Backend):
 @dataclass(kw_only=True)
 class TorchCuda(Torch):
     """Eager, on an NVIDIA GPU. FP32 is strict: TF32 is off."""
+
+    kinds: ClassVar[tuple[str, ...]] = tuple(DTYPES)
 
     device_id: int = 0
 

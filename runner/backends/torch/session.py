@@ -1,5 +1,7 @@
+import re
 import timeit
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -71,6 +73,23 @@ class TorchSession(Session):
         with torch.inference_mode(), Watch():
             self._module(self._tensor(inputs))
         details = {"channels_last": self._layout == torch.channels_last}
+        return Placement.of_layers(self._source.runtime.device, layers, details=details)
+
+
+class QuantizedSession(TorchSession):
+    def __init__(self, script: Path, source: Source, threads: int) -> None:
+        super().__init__(torch.jit.load(script), source, "float32", threads)
+
+    def placement(self, inputs: Arrays) -> Placement:
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            self.run(inputs)
+        layers: dict[str, str] = {}
+        for event in profile.events() or ():
+            space, _, name = event.name.partition("::")
+            nested = event.cpu_parent is not None and "::" in event.cpu_parent.name
+            if re.fullmatch(r"_?(conv|linear|matmul|bmm|addmm)\w*", name) and not nested:
+                layers[f"{name}_{len(layers)}"] = "int8" if space == "quantized" else "fp32"
+        details = {"engine": torch.backends.quantized.engine}
         return Placement.of_layers(self._source.runtime.device, layers, details=details)
 
 

@@ -1,0 +1,2 @@
+# MXNet, for model=mxnet
+defaults: [/schema/backend/mxnet@_here_, _self_]

@@ -1,0 +1,37 @@
+"""A separate calibration set, in any form that a dataset can have. Its labels play no part."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from runner.datasets.base import Sample
+from runner.datasets.cifar10 import Cifar10, Part, find_batch
+from runner.datasets.files import find_pictures
+from runner.datasets.listed import Listed
+from runner.datasets.recordio import unlabelled_records
+from runner.errors import RunError
+
+
+@dataclass(kw_only=True)
+class Calibration:
+    files: ClassVar[tuple[str, ...]] = ("path",)
+    folders: ClassVar[tuple[str, ...]] = ("path",)
+
+    path: str | None = None
+    samples: int | None = None
+    sha256: str | None = None
+
+    def own_set(self) -> list[Sample] | None:
+        if self.path is None:
+            return None
+        path = Path(self.path).expanduser().absolute()
+        if path.suffix.lower() == ".rec":
+            return unlabelled_records("calibration.path", path)
+        try:
+            if path.is_file():
+                return Listed(path=self.path).list_samples(0).samples
+            if find_batch(path, "data_batch_1"):
+                return Cifar10(path=self.path, split=Part.train).list_samples(0).samples
+        except RunError as error:
+            raise RunError(str(error).replace("dataset.path:", "calibration.path:")) from error
+        return find_pictures("calibration.path", self.path)

@@ -1,0 +1,97 @@
+"""Pictures that a label file names."""
+
+import os
+import unicodedata
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+from runner.datasets.base import Dataset, Listing, Sample
+from runner.datasets.files import SUFFIXES, PictureFile
+from runner.datasets.label_file import LabelFile
+
+
+@dataclass
+class Finder:
+    """Finds a picture by the name that a list gives it, which may come from another system or lack its suffix."""
+
+    root: Path
+    _listings: dict[Path, dict[str, list[str]]] = field(default_factory=dict)
+
+    def find(self, name: str) -> Path | None:
+        path = self.root
+        for part in Path(name.replace("\\", "/")).parts:
+            if part == ".." or Path(part).anchor:
+                path = path / part
+                continue
+            matches = self._listing(path).get(_folded(part), [])
+            if part not in matches and len(matches) != 1:
+                return None
+            path = path / (part if part in matches else matches[0])
+        return path if path.is_file() else None
+
+    def _listing(self, folder: Path) -> dict[str, list[str]]:
+        if folder not in self._listings:
+            listing = self._listings.setdefault(folder, {})
+            names = [entry.name for entry in folder.iterdir()] if folder.is_dir() else []
+            for name in names:
+                listing.setdefault(_folded(name), []).append(name)
+                stem, dot, suffix = name.rpartition(".")
+                if f"{dot}{suffix.lower()}" in SUFFIXES:
+                    listing.setdefault(_folded(stem), []).append(name)
+        return self._listings[folder]
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+@dataclass(kw_only=True)
+class Columns(Dataset):
+    """The settings of a label file. A column is named by its header, or by its number from 1."""
+
+    picture_column: str | None = None
+    label_column: str | None = None
+    encoding: str = "utf-8-sig"
+
+    def labelled(self, key: str, path: Path, root: Path, partial: bool = False) -> Listing:
+        """With `partial`, the file may name pictures that are not there."""
+        finder = Finder(root)
+        table = LabelFile(
+            key, path, lambda name: bool(finder.find(name)), self.picture_column, self.label_column, self.encoding
+        )
+        samples: dict[str, tuple[int, Sample]] = {}
+        rows, missing = table.rows(), []
+        for row in rows:
+            if (file := finder.find(row.picture)) is None:
+                missing.append(row)
+                continue
+            name = unicodedata.normalize("NFC", Path(os.path.relpath(file, root)).as_posix())
+            line, first = samples.setdefault(name, (row.line, Sample(name, PictureFile(str(file)), row.label)))
+            if first.label != row.label:
+                raise table.error(row.line, f"'{name}' is '{row.label}' here, but '{first.label}' on line {line}")
+        if missing and not (partial and samples):
+            more = f" ({len(missing)} of the {len(rows)} are missing)" if missing[1:] else ""
+            hint = "" if samples or partial else ". Set dataset.root to the folder where these paths start"
+            raise table.error(missing[0].line, f"there is no picture '{missing[0].picture}' in '{root}'{more}{hint}")
+        warnings = [f"{path.name} names {len(missing)} pictures that are not there."] if missing else []
+        if repeated := len(rows) - len(missing) - len(samples):
+            warnings.append(f"{repeated} lines of {path.name} repeat a picture, which is scored once.")
+        return Listing([samples[name][1] for name in sorted(samples)], warnings)
+
+
+@dataclass(kw_only=True)
+class Listed(Columns):
+    """A CSV, TSV or text file of picture and label."""
+
+    folders: ClassVar[tuple[str, ...]] = ("root",)
+
+    path: str
+    # Where the pictures' paths start, if not at the file's own folder.
+    root: str | None = None
+
+    def list_samples(self, seed: int) -> Listing:
+        path = Path(self.path).expanduser().absolute()
+        return self.labelled(
+            "dataset.path", path, Path(self.root).expanduser().absolute() if self.root else path.parent
+        )

@@ -1,0 +1,128 @@
+"""MXNet's `.rec` files, read without MXNet.
+
+A record is a magic number, a word with a length in its low 29 bits and a flag above them, and the payload, padded to
+four bytes. A payload that holds the magic number is stored in parts. All is little-endian.
+"""
+
+import hashlib
+import io
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, ClassVar
+
+from runner.datasets.base import Dataset, Listing, Picture, Sample
+from runner.datasets.files import open_picture
+from runner.errors import RunError
+from runner.text_files import read_text
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MAGIC = struct.pack("<I", 0xCED7230A)
+WHOLE, START, MIDDLE, END = range(4)
+HEADER = struct.Struct("<IfQQ")  # how many labels follow, the label where none do, and two ids
+LONGEST_RECORD = 256_000_000
+
+
+@dataclass
+class RecordedPicture(Picture):
+    path: str
+    offset: int
+    digest: str
+
+    def content_hash(self) -> str:
+        return self.digest
+
+    def load(self) -> "Image":
+        with Path(self.path).open("rb") as file:
+            file.seek(self.offset)
+            encoded = _split(read_record(file))[1]
+        return open_picture(io.BytesIO(encoded), f"{self.path}, the record at byte {self.offset}")
+
+
+@dataclass(kw_only=True)
+class RecordIo(Dataset):
+    folders: ClassVar[tuple[str, ...]] = ()
+
+    path: str
+    # Which label to take, from 0, where records have several.
+    label_index: int | None = None
+
+    def list_samples(self, seed: int) -> Listing:
+        path = Path(self.path).expanduser().absolute()
+        found = read_pictures("dataset.path", path)
+        return Listing([Sample(_id(n), picture, self._label(n, labels)) for n, (picture, labels) in enumerate(found)])
+
+    def _label(self, number: int, labels: tuple[float, ...]) -> str:
+        where = f"{self.path}, record {number}"
+        if len(labels) > 1 if self.label_index is None else not 0 <= self.label_index < len(labels):
+            raise RunError(f"{where}: it has {len(labels)} labels. Choose one with dataset.label_index, from 0.")
+        if not (label := labels[self.label_index or 0]).is_integer():
+            raise RunError(f"{where}: its label, {label}, is not a class number.")
+        return str(int(label))
+
+
+def unlabelled_records(key: str, path: Path) -> list[Sample]:
+    return [Sample(_id(number), picture) for number, (picture, _) in enumerate(read_pictures(key, path))]
+
+
+def read_pictures(key: str, path: Path) -> list[tuple[RecordedPicture, tuple[float, ...]]]:
+    found: list[tuple[RecordedPicture, tuple[float, ...]]] = []
+    try:
+        with path.open("rb") as file:
+            size = path.stat().st_size
+            while (offset := file.tell()) < size:
+                labels, encoded = _split(read_record(file))
+                found.append((RecordedPicture(str(path), offset, hashlib.sha256(encoded).hexdigest()), labels))
+    except OSError as error:
+        raise RunError(f"{key}: cannot read '{path}': {error.strerror}.") from error
+    except ValueError as error:
+        raise RunError(f"{path}, record {len(found)} at byte {offset}: {error}.") from error
+    if not found:
+        raise RunError(f"{key}: '{path}' is empty.")
+    if (index := path.with_suffix(".idx")).exists():  # the one way to notice a file that ends between two records
+        listed = {line.split()[-1] for line in read_text(key, index).splitlines() if line.strip()}
+        if listed != {str(picture.offset) for picture, _ in found}:
+            raise RunError(
+                f"'{index}' lists {len(listed)} records, which are not the {len(found)} of '{path.name}'. "
+                "One of them is cut short, or they do not belong together."
+            )
+    return found
+
+
+def read_record(file: BinaryIO) -> bytes:
+    start = file.tell()
+    size = file.seek(0, io.SEEK_END)
+    file.seek(start)
+    parts: list[bytes] = []
+    while True:
+        head = file.read(8)
+        if len(head) < 8:
+            raise ValueError("the file is cut short")
+        if head[:4] != MAGIC:
+            raise ValueError("it does not start with RecordIO's magic number")
+        flag, length = divmod(int.from_bytes(head[4:], "little"), 1 << 29)
+        if flag not in ((MIDDLE, END) if parts else (WHOLE, START)):
+            raise ValueError("its parts are out of order")
+        if file.tell() - start + length > LONGEST_RECORD:
+            raise ValueError(f"it declares {length:,} bytes, and the limit is {LONGEST_RECORD:,}")
+        if file.tell() + length > size:
+            raise ValueError(f"it declares {length:,} bytes, but the file is cut short before that")
+        parts.append(file.read(length))
+        file.read(-length % 4)
+        if flag in (WHOLE, END):
+            return MAGIC.join(parts)
+
+
+def _split(payload: bytes) -> tuple[tuple[float, ...], bytes]:
+    """A picture record's labels, and its encoded picture."""
+    count, label, *_ = HEADER.unpack_from(payload.ljust(HEADER.size, b"\0"))
+    if len(payload) <= HEADER.size + 4 * count:
+        raise ValueError("it is too short to hold a picture")
+    labels = struct.unpack_from(f"<{count}f", payload, HEADER.size) if count else (label,)
+    return labels, payload[HEADER.size + 4 * count :]
+
+
+def _id(number: int) -> str:
+    return f"record-{number:07d}"

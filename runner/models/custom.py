@@ -1,0 +1,128 @@
+"""A PyTorch module from the user's own function."""
+
+import sys
+import sysconfig
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from runner.datasets.preprocess import Preprocess
+from runner.datasets.synthetic import probe_inputs
+from runner.errors import RunError, first_line
+from runner.hashing import hash_file, hash_value
+from runner.models.base import Basis, TaskName
+from runner.models.pytorch import TorchModel, flatten, hash_weights
+from runner.models.timm import timm_preprocess
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(kw_only=True)
+class Custom(TorchModel):
+    """`factory` is called with `args`. The module keeps the weights that it comes with, unless `weights` says else."""
+
+    inspects: ClassVar[bool] = True
+    known_task: ClassVar[TaskName | None] = None
+
+    factory: str
+
+    def check(self) -> None:
+        super().check()
+        if self.weights not in ("pretrained", "random") and not self.weights_file:
+            raise RunError(f"model.weights: there is no file '{Path(self.weights).absolute()}'.")
+
+    def architecture(self) -> str:
+        return self.factory
+
+    def weights_name(self) -> str:
+        return "its own"
+
+    def build(self, size: list[int], trained: bool, classes: int | None = None) -> "torch.nn.Module":
+        import torch
+
+        function = users_function("model.factory", self.factory)
+        torch.manual_seed(0)
+        try:
+            module = function(**self.args)
+        except Exception as error:
+            raise RunError(
+                f"model.factory: {self.factory} raised {type(error).__name__}: {first_line(error)}"
+            ) from error
+        if not isinstance(module, torch.nn.Module):
+            raise RunError(f"model.factory: {self.factory} returned a {type(module).__name__}, not a torch.nn.Module.")
+        return module.cpu().float()
+
+    def own_preprocess(self) -> Preprocess | None:
+        """A module that timm made carries its architecture's."""
+        if not hasattr(self, "_metadata"):
+            self._metadata = getattr(self.build([], trained=True), "pretrained_cfg", None)
+        if not self._metadata:
+            return None
+        from timm.models import PretrainedCfg
+
+        known = {key: value for key, value in self._metadata.items() if key in PretrainedCfg.__dataclass_fields__}
+        return timm_preprocess(PretrainedCfg(**known), self.factory)
+
+    def own_basis(self) -> Basis:
+        return Basis.architecture if self.own_preprocess() else Basis.nothing
+
+    def depends_on(self, seed: int) -> object:
+        """A factory may read any file, so it is called each time, and judged by its code, weights and behaviour."""
+        import torch
+
+        preprocess = self.chosen_preprocess()
+        module = self.build(preprocess.crop, trained=True).eval()
+        outputs = []
+        if self.weights == "pretrained":
+            with torch.no_grad():
+                self.probes(module, preprocess)
+                outputs = flatten(module(torch.from_numpy(probe_inputs(preprocess, 1))))
+        behaviour = hash_value([output.flatten()[:1000].tolist() for output in outputs])
+        return [super().depends_on(seed), users_code(), hash_weights(module), behaviour]
+
+
+@cache
+def users_function(key: str, name: str) -> Any:
+    """`package.module.function`, found from the working directory."""
+    sys.dont_write_bytecode = True  # Python misses an edit that keeps a file's size within the same second
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        function = resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        cause = _import_failure(name) or error
+        raise RunError(f"{key}: cannot find '{name}' from '{Path.cwd()}': {first_line(cause)}") from error
+    except Exception as error:
+        raise RunError(f"{key}: importing '{name}' raised {type(error).__name__}: {error}") from error
+    if not callable(function):
+        raise RunError(f"{key}: '{name}' is not a function. Write it as package.module.function.")
+    return function
+
+
+def _import_failure(name: str) -> ImportError | None:
+    """`resolve_name` takes a module whose own imports fail for a missing attribute."""
+    try:
+        __import__(name.partition(":")[0] if ":" in name else name.rpartition(".")[0] or name)
+    except ImportError as error:
+        return error
+    except ValueError:
+        pass
+    return None
+
+
+def users_code() -> dict[str, str]:
+    """A hash of each imported module that neither pip nor Python put there."""
+    installed = {Path(sysconfig.get_path(name)) for name in ("stdlib", "platstdlib", "purelib", "platlib")}
+    files = {
+        name: vars(module).get("__file__") for name, module in list(sys.modules.items()) if hasattr(module, "__dict__")
+    }
+    return {
+        name: hash_file(Path(file))
+        for name, file in sorted(files.items())
+        if isinstance(file, str)
+        and name.partition(".")[0] not in ("runner", "__main__", "__mp_main__")
+        and installed.isdisjoint(Path(file).parents)
+        and Path(file).is_file()
+    }

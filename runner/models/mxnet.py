@@ -1,0 +1,170 @@
+"""An MXNet checkpoint. MXNet needs an environment of its own, in which all that imports it runs."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from runner.errors import RunError, Unsupported, first_few, first_line
+from runner.hashing import hash_given_file
+from runner.libraries import installed
+from runner.models.base import GRAPH, Model, ModelInfo
+from runner.tasks.parity import FP32
+from runner.tensors import Arrays, Signature
+
+SYMBOL, PARAMETERS, CONVERTED, PROBES = "symbol.json", "model.params", "converted.onnx", "probes.npz"
+SET_UP = "Run `python -m runner setup-mxnet`, and set model.python to the interpreter that it prints."
+
+
+@dataclass(kw_only=True)
+class Mxnet(Model):
+    """PREFIX-symbol.json and PREFIX-EPOCH.params."""
+
+    forms: ClassVar[frozenset[str]] = frozenset({"onnx", "mxnet"})
+    libraries: ClassVar[tuple[str, ...]] = ("onnx", "onnx-ir", "onnxruntime", "numpy", "pillow")
+    inspects: ClassVar[bool] = True
+
+    prefix: str
+    epoch: int = 0
+    python: str | None = None
+    opset: int | None = None
+
+    @property
+    def interpreter(self) -> str | None:
+        return self.python
+
+    def check(self) -> None:
+        super().check()
+        self._hashes()
+        if self.input_shape is None:
+            raise RunError("An MXNet symbol does not say what size it takes. Set model.input_shape=[3,height,width].")
+        if self.python is None:
+            raise Unsupported(f"MXNet needs an environment of its own. {SET_UP}")
+
+    def depends_on(self, seed: int) -> object:
+        return [self._hashes(), mxnet_versions()]
+
+    def _files(self) -> list[Path]:
+        return [Path(f"{self.prefix}-{end}").expanduser() for end in ("symbol.json", f"{self.epoch:04d}.params")]
+
+    def _hashes(self) -> list[str]:
+        return [hash_given_file("model.prefix and model.epoch", str(path)) for path in self._files()]
+
+    def convert(self, folder: Path) -> None:
+        mx = import_mxnet()
+        assert self.input_shape is not None
+        symbol, parameters = self._files()
+        shutil.copyfile(parameters, folder / PARAMETERS)
+        probes = np.random.default_rng(0).uniform(0, 255 if self.preprocess == "raw" else 1, (3, *self.input_shape))
+        try:
+            _for_inference(mx, symbol).save(str(folder / SYMBOL))
+            network = Network(folder, mx.cpu(), list(probes.shape))
+            np.savez(folder / PROBES, probes.astype(np.float32), *network.run(probes))
+        except (mx.MXNetError, ValueError, KeyError) as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise RunError(
+                f"MXNet cannot run {symbol.name} with {parameters.name} on {self.input_shape}: {cause}"
+            ) from error
+        try:
+            stored, shapes = mx.nd.load(str(folder / PARAMETERS)), [(1, *self.input_shape)]
+            mx.onnx.export_model(network.symbol, stored, shapes, [np.float32], str(folder / CONVERTED))
+        except (AttributeError, NotImplementedError) as error:
+            raise Unsupported(f"MXNet cannot convert {symbol.name} to ONNX: {first_line(error)}") from error
+
+    def export(self, folder: Path, seed: int) -> ModelInfo:
+        from runner.models.onnx_intake import take_in
+        from runner.quant.literal import open_literal
+
+        info = take_in(self, folder / CONVERTED, folder, f"MXNet {Path(self.prefix).name}, epoch {self.epoch}")
+        with np.load(folder / PROBES) as file:
+            probes, *expected = file.values()
+        actual = open_literal(folder / GRAPH, None)({info.signature.input.name: probes})
+        for name, wanted in zip(info.signature.output_names, expected, strict=True):
+            if actual[name].shape != wanted.shape or not np.allclose(actual[name], wanted, FP32.limit, FP32.limit):
+                raise RunError(f"The converted graph's '{name}' differs from MXNet's.")
+        for name in (CONVERTED, PROBES):
+            (folder / name).unlink()
+        return replace(info, description=f"{info.description}, plain weights")
+
+    def reference(self, folder: Path, signature: Signature) -> Callable[[Arrays], Arrays]:
+        networks: dict[int, Network] = {}
+
+        def run(inputs: Arrays) -> Arrays:
+            batch = inputs[signature.input.name]
+            if len(batch) not in networks:
+                networks[len(batch)] = Network(folder, import_mxnet().cpu(), list(batch.shape))
+            return dict(zip(signature.output_names, networks[len(batch)].run(batch), strict=True))
+
+        return run
+
+    def read_array(self, path: Path) -> list:
+        """Also one that MXNet saved, such as ImageRecordIter's mean image."""
+        if path.suffix == ".npy":
+            return super().read_array(path)
+        mx = import_mxnet()
+        try:
+            arrays = mx.nd.load(str(path))
+            (array,) = arrays.values() if isinstance(arrays, dict) else arrays
+        except (mx.MXNetError, ValueError) as error:
+            raise RunError(
+                f"model.mean_image: '{path}' is neither a .npy file nor one array that MXNet saved."
+            ) from error
+        return array.asnumpy().tolist()
+
+
+def mxnet_versions() -> dict[str, str]:
+    versions = installed("mxnet", *(f"mxnet-cu{cuda}" for cuda in (102, 110, 112, 113, 116, 117)))
+    if not versions:
+        raise Unsupported(f"That interpreter has no MXNet. {SET_UP}")
+    return versions
+
+
+def import_mxnet() -> Any:
+    # MXNet 1.9's operator fusion on the CPU gives wrong answers for pre-activation ResNets.
+    os.environ["MXNET_SUBGRAPH_BACKEND"] = "NONE"
+    try:
+        import mxnet
+    except (ImportError, OSError, AttributeError) as error:
+        raise Unsupported(f"MXNet does not import in that interpreter ({first_line(error)}). {SET_UP}") from error
+    return mxnet
+
+
+def _for_inference(mx: Any, path: Path) -> Any:
+    """A plain softmax for each SoftmaxOutput, whose label input breaks MXNet's exporter."""
+    graph = json.loads(mx.sym.load(str(path)).tojson())
+    for node in graph["nodes"]:
+        if node["op"] in ("SoftmaxOutput", "Softmax"):
+            node.update(op="softmax", inputs=node["inputs"][:1], attrs={"axis": "1"})
+    return mx.sym.load_json(json.dumps(graph))
+
+
+class Network:
+    """The files in `folder`, bound to one input shape on one device."""
+
+    def __init__(self, folder: Path, device: Any, shape: list[int]) -> None:
+        mx = import_mxnet()
+        self.symbol = mx.sym.load(str(folder / SYMBOL))
+        stored = {name.partition(":")[2] or name: array for name, array in mx.nd.load(str(folder / PARAMETERS)).items()}
+        inputs = [name for name in self.symbol.list_inputs() if name not in stored]
+        if len(inputs) != 1:
+            raise RunError(f"The parameters lack {first_few(inputs[1:] or ['an input'])} of the symbol.")
+        if unexpected := sorted(stored.keys() - set(self.symbol.list_inputs())):
+            raise RunError(f"The symbol has no place for the parameters {first_few(unexpected)}.")
+        self.executor = self.symbol.simple_bind(device, grad_req="null", **{inputs[0]: tuple(shape)})
+        slots = self.executor.arg_dict | self.executor.aux_dict
+        for name, array in stored.items():
+            if array.shape != slots[name].shape:
+                raise RunError(
+                    f"At model.input_shape={shape[1:]}, '{name}' must be {slots[name].shape}, not {array.shape}."
+                )
+            array.copyto(slots[name])
+        self._input = slots[inputs[0]]
+
+    def run(self, batch: np.ndarray) -> list[np.ndarray]:
+        self._input[:] = batch
+        return [output.asnumpy() for output in self.executor.forward(is_train=False)]

@@ -1,0 +1,145 @@
+"""Someone else's ONNX graph into the form that the later stages expect, checked against what it was."""
+
+import ast
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from runner.datasets.classes import Classes
+from runner.datasets.preprocess import Preprocess
+from runner.datasets.synthetic import probe_inputs
+from runner.errors import RunError, Unsupported, first_few, first_line
+from runner.graph import edit, reading, shaping
+from runner.models.base import GRAPH, Basis, Model, ModelInfo
+from runner.quant.literal import open_literal
+from runner.tasks.parity import FP32
+from runner.tensors import Arrays, Signature, Tensor
+
+INPUT_TYPES = ("float32", "float16", "float64", "uint8")
+
+
+def keep_original(path: Path, target: Path) -> None:
+    """A copy that does not lean on the user's files, which may change."""
+    model = ir.load(path, format="protobuf")
+    try:
+        ir.external_data.load_to_model(model)
+    except (OSError, ValueError) as error:
+        raise RunError(f"model.path: cannot read the weights of '{path}': {first_line(error)}") from error
+    edit.write(model, target)
+
+
+def take_in(
+    source: Model,
+    original: Path,
+    folder: Path,
+    description: str,
+    channels_last: bool | None = None,
+) -> ModelInfo:
+    model = edit.load(original)
+    model.ir_version = max(model.ir_version, 7)  # older ones must list their weights as inputs
+    passes.InlinePass()(model)
+    tensor, shape = _input(model, source, channels_last)
+    preprocess = source.chosen_preprocess(shape)
+    basis, assumed = source.basis(Basis.nothing)
+    if tensor.dtype == "uint8":
+        preprocess = _pixels_only(preprocess, source, assumed)
+    probes = tensor.arrange(probe_inputs(preprocess, 3))
+    tensor.shape = list(probes.shape[1:])
+    try:
+        expected = open_literal(original, None, batch=1)({tensor.name: probes})
+    except Exception as error:  # ONNX Runtime's errors have no public base
+        raise RunError(f"ONNX Runtime cannot run {description} on {tensor.shape}: {first_line(error)}") from error
+    outputs = [reading.output_tensor(value, expected[str(value.name)], len(probes)) for value in model.graph.outputs]
+
+    precision = reading.precision(model)
+    if source.opset is not None and source.opset < model.opset_imports[""]:
+        raise RunError(f"model.opset={source.opset} is below the {model.opset_imports['']} of {description}.")
+    fixed = shaping.fixed_batch(model)
+    shaping.set_sample_shape(model, tensor.shape)
+    model = edit.raise_opset(model, source.opset or 13)  # the compilers' importers know old opsets poorly
+    shaping.fold_batch_norms(model)
+    edit.save(model, folder / GRAPH)
+
+    def agrees(open_graph: Callable[[], Callable[[Arrays], Arrays]]) -> bool:
+        with suppress(Exception):
+            run = open_graph()
+            return all(_close(run({tensor.name: probes[:size]}), expected, size, precision) for size in (1, 3))
+        return False
+
+    if not agrees(lambda: open_literal(folder / GRAPH, None)):
+        raise RunError(f"{description} gives other outputs in a batch, or with its batch norms folded, than as it is.")
+    if fixed is not None:
+        shaping.free_batch(model)
+        edit.save(model, trial := folder / "trial" / GRAPH)
+        if agrees(lambda: open_literal(trial, None)):
+            fixed = None
+            edit.save(model, folder / GRAPH)
+        for file in trial.parent.iterdir():
+            file.unlink()
+        trial.parent.rmdir()
+    signature = Signature(tensor, outputs, fixed)
+    info = ModelInfo(description, _hash_weights(model), signature, preprocess, basis, source, assumed=assumed)
+    return replace(info, precision=precision, classes=_classes(model))
+
+
+def _input(model: ir.Model, source: Model, channels_last: bool | None) -> tuple[Tensor, list[int] | None]:
+    """The input, and a sample's channels, height and width where the file or the settings give them."""
+    if len(model.graph.inputs) != 1:
+        names = first_few([str(value.name) for value in model.graph.inputs])
+        raise Unsupported(f"The model has the inputs {names}, and only one picture input can be fed.")
+    value = model.graph.inputs[0]
+    dtype = np.dtype(value.dtype.numpy()).name if value.dtype else "unknown"
+    if dtype not in INPUT_TYPES or (value.shape is not None and len(value.shape) != 4):
+        raise Unsupported(
+            f"The input '{value.name}' is {dtype}{value.shape}. "
+            f"It must be a batch of pictures in {', '.join(INPUT_TYPES)}."
+        )
+    sizes = [size if isinstance(size, int) and size > 0 else None for size in list(value.shape or [None] * 4)[1:]]
+    if channels_last is None:
+        channels_last = sizes[0] not in (1, 3) and sizes[2] in (1, 3)
+    sizes, given = [sizes[2], *sizes[:2]] if channels_last else sizes, source.input_shape
+    if given and channels_last and given[0] not in (1, 3):  # written in the file's own order
+        given = [given[2], *given[:2]]
+    if given and any(size not in (None, wanted) for size, wanted in zip(sizes, given, strict=True)):
+        raise RunError(f"model.input_shape={source.input_shape}, but the file's input is fixed at {value.shape}.")
+    shape = given or ([sizes[0] or 3, sizes[1], sizes[2]] if sizes[1] and sizes[2] else None)
+    return Tensor(str(value.name), [], dtype, channels_last=channels_last), shape
+
+
+def _pixels_only(preprocess: Preprocess, source: Model, assumed: list[str]) -> Preprocess:
+    plain = replace(preprocess, scale=1.0, mean=[0.0] * len(preprocess.mean), std=[1.0] * len(preprocess.std))
+    if any(getattr(preprocess, key) != getattr(plain, key) for key in source.overrides()):
+        raise RunError("The model's input is uint8, which cannot hold model.preprocess's scale, mean or std.")
+    if plain != preprocess:
+        assumed.append("The input is uint8, so it gets plain pixels, and the model itself must normalize them.")
+    return plain
+
+
+def _close(actual: Arrays, expected: Arrays, count: int, precision: str) -> bool:
+    def same(got: np.ndarray, wanted: np.ndarray) -> bool:
+        if precision == "fp32":
+            return np.allclose(got, wanted, rtol=FP32.limit, atol=FP32.limit)
+        # In another batch a few values round the other way.
+        return np.std(got.astype(float) - wanted) <= 0.25 * np.std(wanted.astype(float))
+
+    return all(actual[k].shape == v[:count].shape and same(actual[k], v[:count]) for k, v in expected.items())
+
+
+def _hash_weights(model: ir.Model) -> str:
+    tensors = (value.const_value for value in model.graph.initializers.values())
+    digests = sorted(hashlib.sha256(tensor.tobytes()).digest() for tensor in tensors if tensor and tensor.size > 8)
+    return hashlib.sha256(b"".join(digests)).hexdigest()
+
+
+def _classes(model: ir.Model) -> Classes | None:
+    """Ultralytics writes its class names into the file."""
+    with suppress(ValueError, SyntaxError, KeyError, TypeError):
+        names = ast.literal_eval(model.metadata_props["names"])
+        return Classes(len(names), [str(names[index]) for index in range(len(names))])
+    return None

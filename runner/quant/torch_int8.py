@@ -1,0 +1,73 @@
+from dataclasses import dataclass
+from typing import ClassVar
+
+from runner.errors import RunError, Unsupported, did_you_mean, first_line
+from runner.libraries import installed
+from runner.quant.base import GraphQuant, Job, Quantized
+from runner.tasks.parity import NOISE, Tolerance
+
+SCRIPT = "quantized.pt"
+
+
+@dataclass(kw_only=True)
+class TorchInt8(GraphQuant):
+    """PyTorch's FX static quantization. The result is TorchScript, and its export as Q/DQ is the literal graph."""
+
+    kind: ClassVar[str] = "torch_int8"
+    precision: ClassVar[str] = "int8"
+    tolerance: ClassVar[Tolerance] = NOISE
+    accepts: ClassVar[str] = "torch"
+
+    @property
+    def calibrates(self) -> bool:
+        return True
+
+    def libraries(self) -> dict[str, str]:
+        return super().libraries() | installed("torch")
+
+    def quantize(self, job: Job) -> Quantized:
+        from fnmatch import filter as matching
+
+        import torch
+        from torch.ao.quantization import get_default_qconfig_mapping
+        from torch.ao.quantization.quantize_fx import convert_fx, prepare_fx
+
+        from runner.graph import edit
+        from runner.models.pytorch import WEIGHTS
+
+        assert job.calibration and job.exported and job.signature
+        module = job.model.restore(job.exported / WEIGHTS, job.signature)
+        # On x86 this has 7-bit activations, so that its kernels do not saturate without VNNI.
+        mapping = get_default_qconfig_mapping(torch.backends.quantized.engine)
+        modules = [name for name, _ in module.named_modules()]
+        for pattern in self.exclude:
+            if not (names := matching(modules, pattern)):
+                raise RunError(f"quant.exclude: the model has no layer '{pattern}'.{did_you_mean(pattern, modules)}")
+            for name in names:
+                mapping.set_module_name(name, None)
+        example = (torch.from_numpy(job.calibration.batch(job.calibration.rows[:1] * 2)),)
+        names = [job.signature.input.name, *job.signature.output_names]
+        try:
+            prepared = prepare_fx(module, mapping, example)
+            with torch.no_grad():
+                for batch in job.calibration.batches(4, "calibrating"):
+                    prepared(torch.from_numpy(batch))
+                quantized = convert_fx(prepared)
+                torch.jit.freeze(torch.jit.trace(quantized, example).eval()).save(job.target.with_name(SCRIPT))
+            axes = {name: {0: "batch"} for name in names}
+            torch.onnx.export(
+                quantized,
+                example,
+                job.target,
+                dynamo=False,
+                opset_version=17,
+                input_names=names[:1],
+                output_names=names[1:],
+                dynamic_axes=axes,
+            )
+        except (RuntimeError, ValueError, TypeError, NotImplementedError) as error:
+            raise Unsupported(
+                f"PyTorch cannot quantize this model: {first_line(error)} Try quant=int8 on backend=ort."
+            ) from error
+        edit.save(edit.load(job.target), job.target)
+        return Quantized(self.tolerance)

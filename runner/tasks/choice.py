@@ -1,0 +1,88 @@
+"""Which task a model has, which output holds its class scores, and what its classes are called."""
+
+from dataclasses import replace
+from math import prod
+from pathlib import Path
+
+from runner.datasets.base import Listing
+from runner.datasets.class_file import read_classes
+from runner.datasets.classes import Classes, imagenet_1k
+from runner.errors import RunError, did_you_mean, first_few
+from runner.models.base import Model, ModelInfo, TaskName
+from runner.tasks.base import Task
+from runner.tasks.classification import Classification
+from runner.tensors import Tensor
+
+
+def choose_task(model: Model, info: ModelInfo, listing: Listing) -> Task:
+    name = model.task or info.task
+    if name is TaskName.none:
+        return Task()
+    labels = sorted({sample.label for sample in listing.samples if sample.label is not None})
+    given = read_classes(Path(model.classes).expanduser()) if model.classes else None
+    declared = name is not None or given is not None or model.output is not None
+    output = _scores(model, info, given or info.classes, len(listing.order or labels), declared)
+    if output is None:
+        hint = "If this is a classifier, set model.task=classification or model.classes."
+        return Task(warnings=[f"The model has no known task, so it gets parity and timing, and no accuracy. {hint}"])
+
+    count = _count(output)
+    if given and given.count != count:
+        hint = " If its first output is a background class, add a line for it." * (count == given.count + 1)
+        raise RunError(f"model.classes names {given.count} classes, but the model has {count}.{hint}")
+    classes = given or info.classes
+    assumed: list[str] = []
+    if classes is None or classes.count != count:
+        classes, assumed = _assume_classes(count, labels, listing.order)
+    if len(info.signature.outputs) > 1 and model.output is None:
+        assumed.append(f"The class scores are the output '{output.name}'. For another, set model.output.")
+    index = info.signature.outputs.index(output)
+    return Classification(classes=classes, indices=classes.indices(labels), output=index, assumed=assumed)
+
+
+def _count(output: Tensor) -> int:
+    return max(2, prod(output.shape))
+
+
+def _scores(model: Model, info: ModelInfo, classes: Classes | None, labels: int, declared: bool) -> Tensor | None:
+    """An embedder's output has the shape of a classifier's, so an undeclared task needs more to go by."""
+    outputs, names = info.signature.outputs, info.signature.output_names
+    if model.output is not None and model.output not in names:
+        raise RunError(f"model.output: the model has only {first_few(names)}.{did_you_mean(model.output, names)}")
+    named = [output for output in outputs if model.output in (None, output.name)]
+    vectors = [out for out in named if sum(size > 1 for size in out.shape) <= 1 and out.dtype.startswith("float")]
+    if not vectors and declared:
+        shapes = ", ".join(f"'{output.name}' is {output.dtype}{output.shape}" for output in named)
+        raise RunError(f"A classifier gives one score per class, but {shapes}.")
+    counts = (classes.count,) if classes else (1000, 1001, labels)
+    likely = [output for output in vectors if _count(output) in counts]
+    likely = likely or [output for output in vectors if output.probabilities] or vectors * declared
+    # Logits beside their own softmax rank the classes alike.
+    if len(likely) == 2 and likely[0].shape == likely[1].shape and likely[0].probabilities != likely[1].probabilities:
+        likely = [output for output in likely if output.probabilities]
+    if len(likely) > 1:
+        raise RunError(f"The class scores could be {first_few([out.name for out in likely])}. Set model.output.")
+    return likely[0] if likely else None
+
+
+def _assume_classes(count: int, labels: list[str], order: list[str] | None) -> tuple[Classes, list[str]]:
+    fix = "If training used another order, set model.classes."
+    if order and len(order) == count:
+        return Classes(count, order), [f"The {count} outputs are the dataset's classes, in its own order. {fix}"]
+    if count in (1000, 1001) and (imagenet := imagenet_1k()).names and imagenet.wordnet_ids:
+        if count == 1000:
+            return imagenet, [f"The 1000 outputs are ImageNet's classes, in WordNet-id order. {fix}"]
+        shifted = replace(
+            imagenet, count=count, names=["background", *imagenet.names], wordnet_ids=["", *imagenet.wordnet_ids]
+        )
+        return shifted, [f"The 1001 outputs are a background class and then ImageNet's, in WordNet-id order. {fix}"]
+    if all(label.isdecimal() for label in labels):
+        return Classes(count), [f"A label's number is its output's, from 0. {fix}"] * bool(labels)
+    if len(labels) == count:
+        return Classes(count, labels), [
+            f"The {count} outputs are the dataset's classes, sorted by name as ImageFolder does. {fix}"
+        ]
+    raise RunError(
+        f"The model has {count} classes with no names, and the dataset has {len(labels)}: {first_few(labels)}. "
+        "Set model.classes to a file that names the outputs in order."
+    )

@@ -1,0 +1,87 @@
+import shutil
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from runner.datasets.files import PictureFile, find_pictures
+from runner.datasets.images import Images
+from runner.datasets.preprocess import Geometry
+from runner.errors import RunError
+from tests.conftest import TINY
+from tests.pipeline.test_run import folder
+
+COLOUR = Image.fromarray(np.kron(np.array([[[200, 30, 90], [10, 250, 60]]], np.uint8), np.ones((16, 16, 1), np.uint8)))
+GREY = COLOUR.convert("L")
+DEEP = Image.fromarray(np.asarray(GREY).astype(np.uint16) * 257)
+SIDEWAYS = Image.Exif()
+SIDEWAYS[0x0112] = 6
+
+
+@pytest.mark.parametrize(
+    ("name", "picture", "options", "expected"),
+    [
+        ("grey.png", GREY, {}, GREY),
+        ("palette.gif", COLOUR.quantize(), {}, COLOUR),
+        ("palette.png", COLOUR.quantize(), {"transparency": 0}, COLOUR),
+        ("alpha.png", Image.merge("RGBA", [*COLOUR.split(), GREY]), {}, COLOUR),
+        ("cmyk.jpg", COLOUR.convert("CMYK"), {"quality": 100}, COLOUR),
+        *((f"deep.{suffix}", DEEP, {}, GREY) for suffix in ("png", "tiff", "pgm")),
+        ("a.webp", COLOUR, {"lossless": True}, COLOUR),
+        ("A.BMP", COLOUR, {}, COLOUR),
+        ("a.tif", COLOUR, {}, COLOUR),
+        ("really a png.JPEG", COLOUR, {"format": "PNG"}, COLOUR),
+        ("sideways.jpg", COLOUR.rotate(90, expand=True), {"exif": SIDEWAYS, "quality": 100, "subsampling": 0}, COLOUR),
+    ],
+)
+def test_every_ordinary_picture_decodes(tmp_path, name, picture, options, expected):
+    picture.save(tmp_path / name, **options)
+    (sample,) = find_pictures("path", str(tmp_path))
+    pixels = Geometry([16, 32], [16, 32], "nearest", 3).apply(sample.picture.load())
+    np.testing.assert_allclose(pixels.transpose(1, 2, 0), np.asarray(expected.convert("RGB")).astype(int), atol=2)
+
+
+def test_too_many_pixels_are_refused_before_decoding(tmp_path):
+    GREY.save(path := tmp_path / "huge.png")
+    data = path.read_bytes()
+    header = b"IHDR" + struct.pack(">II", 60_000, 60_000) + data[24:29]
+    path.write_bytes(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
+    with pytest.raises(RunError, match="60000 x 60000 pixels, and the limit"):
+        PictureFile(str(path)).load()
+
+
+def test_images_takes_a_picture_a_folder_or_a_glob_and_passes_over_litter(tmp_path):
+    for name in (
+        "a/[1].png",
+        "a/2.PNG",
+        "b/3.png",
+        "a/._2.PNG",
+        "__MACOSX/a/._2.png",
+        ".DS_Store",
+        "Thumbs.db",
+        "a/notes.txt",
+    ):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+
+    def found(path):
+        return [(sample.id, sample.label) for sample in Images(path=str(tmp_path / path)).list_samples(0).samples]
+
+    assert found("") == found("**/*") == [("a/2.PNG", None), ("a/[1].png", None), ("b/3.png", None)]
+    assert found("a/[1].png") == [("[1].png", None)]
+
+
+def test_a_damaged_picture_fails_by_name_or_is_counted(cli, pictures, tmp_path):
+    root = shutil.copytree(pictures, tmp_path / "pictures")
+    (root / "7" / "10.png").write_bytes((root / "7" / "10.png").read_bytes()[:500])
+    assert cli(*TINY, *folder(root)).refused("10.png", "dataset.skip_damaged=true")
+    run = cli(*TINY, *folder(root), "dataset.skip_damaged=true")
+    assert (run.metrics["images"], run.metrics["skipped_images"], run.record["dataset"]["skipped"]) == (
+        39,
+        1,
+        ["7/10.png"],
+    )
+    whole = cli(*TINY, *folder(pictures)).answers
+    assert run.answers == {name: answer for name, answer in whole.items() if name != "7/10.png"}
