@@ -71,8 +71,8 @@ class Mxnet(Model):
                 f"MXNet cannot run {symbol.name} with {parameters.name} on {self.input_shape}: {cause}"
             ) from error
         try:
-            stored, shapes = mx.nd.load(str(folder / PARAMETERS)), [(1, *self.input_shape)]
-            mx.onnx.export_model(network.symbol, stored, shapes, [np.float32], str(folder / CONVERTED))
+            shapes = [(1, *self.input_shape)]
+            mx.onnx.export_model(network.symbol, network.stored, shapes, [np.float32], str(folder / CONVERTED))
         except (AttributeError, NotImplementedError) as error:
             raise Unsupported(f"MXNet cannot convert {symbol.name} to ONNX: {first_line(error)}") from error
 
@@ -150,6 +150,7 @@ class Network:
         mx = import_mxnet()
         self.symbol = mx.sym.load(str(folder / SYMBOL))
         stored = {name.partition(":")[2] or name: array for name, array in mx.nd.load(str(folder / PARAMETERS)).items()}
+        self.stored = stored
         inputs = [name for name in self.symbol.list_inputs() if name not in stored]
         if len(inputs) != 1:
             raise RunError(f"The parameters lack {first_few(inputs[1:] or ['an input'])} of the symbol.")
