@@ -11,7 +11,10 @@ from pathlib import Path
 import psutil
 from harness import ROOT, arguments, command, table
 
-options = arguments(__doc__).parse_args()
+parser = arguments(__doc__)
+parser.add_argument("--only", choices=("scaling", "calibration"))
+parser.add_argument("--size", type=int, default=224, help="the input's side, for the scaling runs")
+options = parser.parse_args()
 
 
 def measure(*overrides):
@@ -33,15 +36,16 @@ def measure(*overrides):
 
 rows = []
 pictures = sorted(options.data.glob("*/*"))
-for copies in (1, 10):
+for copies in (1, 10) if options.only != "calibration" else ():
     with tempfile.TemporaryDirectory() as folder:
         for picture in pictures:
             (Path(folder) / picture.parent.name).mkdir(exist_ok=True)
             for copy in range(copies):
                 (Path(folder) / picture.parent.name / f"{copy}-{picture.name}").symlink_to(picture)
-        figures = measure("model=resnet18", "dataset=folder", f"dataset.path='{folder}'", "measure.duration=1")
+        shape = f"model.input_shape=[3,{options.size},{options.size}]"
+        figures = measure("model=resnet18", shape, "dataset=folder", f"dataset.path='{folder}'", "measure.duration=1")
     rows.append((f"ResNet-18 on {copies * len(pictures):,} pictures", *figures))
-for quant in ("int8", "xint8"):
+for quant in ("int8", "xint8") if options.only != "scaling" else ():
     figures = measure(
         f"quant={quant}", f"calibration.path='{options.data}'", "calibration.samples=600", "until=quantize"
     )

@@ -119,7 +119,8 @@ def main() -> None:
     schemas.register()
     finished.clear()
     sweep_hook.started.clear()
-    sys.argv[1:] = map(as_text_where_needed, sys.argv[1:])
+    # Hydra's parser refuses this flag between two settings.
+    sys.argv[1:] = map(as_text_where_needed, sorted(sys.argv[1:], key=lambda word: word not in ("--multirun", "-m")))
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors, and leaves their wording to us
     code = 0
     try:

@@ -20,6 +20,8 @@ def read_classes(path: Path) -> Classes:
     names = _from_json(text, path) if is_json else _from_lines(text, path)
     if not names:
         raise RunError(f"{KEY}: '{path}' names no class.")
+    if "" in names:
+        raise RunError(f"{KEY}: class {names.index('')} of '{path}' has no name.")
     with_ids = [match for name in names if (match := _WITH_WORDNET_ID.fullmatch(name))]
     if len(with_ids) == len(names):
         return Classes(len(names), [m.group(2) or m.group(1) for m in with_ids], [m.group(1) for m in with_ids])

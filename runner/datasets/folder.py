@@ -2,7 +2,9 @@ from dataclasses import dataclass
 
 from runner.datasets.base import Dataset, Listing
 from runner.datasets.files import find_pictures
-from runner.errors import first_few
+from runner.errors import RunError, first_few
+
+SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 @dataclass(kw_only=True)
@@ -16,6 +18,8 @@ class Folder(Dataset):
         labelled = [sample for sample in samples if sample.label is not None]
         if not labelled:
             return Listing(samples, ["dataset.path has no class subfolders, so its pictures count as unlabelled."])
+        if (names := {str(sample.label) for sample in labelled}) and {name.lower() for name in names} <= SPLITS:
+            raise RunError(f"dataset.path holds the splits {first_few(sorted(names))}, not classes. Point it at one.")
         if loose := [sample.id for sample in samples if sample.label is None]:
             return Listing(labelled, [f"Pictures outside every class folder are not scored: {first_few(loose)}."])
         return Listing(labelled)

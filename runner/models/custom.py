@@ -9,7 +9,6 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from runner.datasets.preprocess import Preprocess
-from runner.datasets.synthetic import probe_inputs
 from runner.errors import RunError, first_line
 from runner.hashing import hash_file, hash_value
 from runner.models.base import Basis, TaskName
@@ -75,13 +74,10 @@ class Custom(TorchModel):
 
         preprocess = self.chosen_preprocess()
         module = self.build(preprocess.crop, trained=True).eval()
-        outputs = []
-        if self.weights == "pretrained":
-            with torch.no_grad():
-                self.probes(module, preprocess)
-                outputs = flatten(module(torch.from_numpy(probe_inputs(preprocess, 1))))
+        with torch.no_grad():
+            outputs = flatten(module(self.probes(module, preprocess)[:1]))
         behaviour = hash_value([output.flatten()[:1000].tolist() for output in outputs])
-        return [super().depends_on(seed), users_code(), hash_weights(module), behaviour]
+        return [super().depends_on(seed), users_code(self.factory), hash_weights(module), behaviour]
 
 
 @cache
@@ -112,17 +108,14 @@ def _import_failure(name: str) -> ImportError | None:
     return None
 
 
-def users_code() -> dict[str, str]:
-    """A hash of each imported module that neither pip nor Python put there."""
+def users_code(function: str) -> dict[str, str]:
+    """A hash of each imported module of the function's own package, or that neither pip nor Python put there."""
     installed = {Path(sysconfig.get_path(name)) for name in ("stdlib", "platstdlib", "purelib", "platlib")}
-    files = {
-        name: vars(module).get("__file__") for name, module in list(sys.modules.items()) if hasattr(module, "__dict__")
-    }
-    return {
-        name: hash_file(Path(file))
-        for name, file in sorted(files.items())
-        if isinstance(file, str)
-        and name.partition(".")[0] not in ("runner", "__main__", "__mp_main__")
-        and installed.isdisjoint(Path(file).parents)
-        and Path(file).is_file()
-    }
+    own, hashes = function.replace(":", ".").partition(".")[0], {}
+    for name, module in sorted(sys.modules.items()):
+        package, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__")
+        if package in ("runner", "__main__", "__mp_main__") or not isinstance(file, str) or not Path(file).is_file():
+            continue
+        if package == own or installed.isdisjoint(Path(file).parents):
+            hashes[name] = hash_file(Path(file))
+    return hashes

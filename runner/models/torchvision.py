@@ -1,14 +1,18 @@
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runner.datasets.classes import Classes
 from runner.datasets.preprocess import Preprocess
 from runner.errors import RunError, did_you_mean
+from runner.models.base import ModelInfo
 from runner.models.pytorch import TorchModel, download_failure
 from runner.models.timm import imagenet_classes
 
 if TYPE_CHECKING:
     import torch
+
+    from runner.models.stored import Stored
 
 
 @dataclass(kw_only=True)
@@ -36,6 +40,15 @@ class Torchvision(TorchModel):
             return get_model(self.name, weights=metadata, progress=False, **self.args)
         except (OSError, RuntimeError) as error:
             raise download_failure(f"torchvision's '{self.name}' ({metadata.url})", error) from error
+
+    def export_with(self, stored: "Stored", folder: Path) -> ModelInfo:
+        info = super().export_with(stored, folder)
+        if self.name in ("inception_v3", "googlenet") and "transform_input" not in self.args:
+            info.assumed.append(
+                "transform_input is off. If training started from torchvision's own weights, it was on: "
+                "set +model.args.transform_input=true."
+            )
+        return info
 
     def own_preprocess(self) -> Preprocess:
         transform = self._metadata().transforms()

@@ -1,5 +1,6 @@
 """What a run and a sweep print. Everything goes through `Text`, so that brackets in names are not read as markup."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from rich import box
@@ -29,12 +30,7 @@ def show_run(record: Record, tracker: Tracker | None) -> None:
     if record.status == "built":
         console.print("Nothing ran on the backend, so there is no latency, and accuracy is only simulated.")
     if record.status in ("ok", "built"):
-        facts = Table.grid(padding=(0, 2))
-        facts.add_column(style="dim", no_wrap=True)
-        facts.add_column(overflow="fold")
-        for label, text in _facts(record):
-            facts.add_row(label, Text(text))
-        console.print(facts)
+        _show_facts(console, _facts(record))
         if record.examples:
             console.print(_examples(record))
         for warning in (warning for warning in record.warnings if warning not in record.alerts):
@@ -59,6 +55,9 @@ def show_sweep(summary: Summary, tracker: Tracker | None, run_id: str | None) ->
     console = Console()
     for alert in dict.fromkeys(alert for run in summary.runs for alert in run.alerts):
         console.print(Text.assemble(("\nCheck this first: ", "bold red"), alert))
+    own = (run.model for run in summary.runs if "task" in run.model and run.model["preprocess_from"] != "weights")
+    for facts in dict.fromkeys(tuple(_model_facts(model)) for model in own):
+        _show_facts(console, facts)
     cells = [_row(run, shared, summary.keys) for run, shared in zip(summary.runs, summary.shared, strict=True)]
     columns = [name for name in cells[0] if any(row[name] for row in cells)]
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
@@ -104,12 +103,26 @@ def _mlflow(console: Console, tracker: Tracker | None, run_id: str | None) -> No
         _link(console, "then open" if command else "MLflow", tracker.link(run_id))
 
 
+def _show_facts(console: Console, facts: Iterable[tuple[str, str]]) -> None:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, text in facts:
+        grid.add_row(label, Text(text))
+    console.print(grid)
+
+
+def _model_facts(model: dict[str, Any]) -> list[tuple[str, str]]:
+    facts = [("Model", model["description"]), ("Input", _input(model))]
+    if "first_classes" in model and model["preprocess_from"] != "weights":
+        names, count = model["first_classes"], model["classes"]
+        facts.append(("Classes", f"{count}, in this order: {', '.join(names)}{', ...' * (count > len(names))}"))
+    return facts
+
+
 def _facts(record: Record) -> list[tuple[str, str]]:
     metrics, execution = record.metrics, record.execution
-    facts = [("Model", record.model["description"]), ("Input", _input(record.model))]
-    if "first_classes" in record.model and record.model["preprocess_from"] != "weights":
-        names, count = record.model["first_classes"], record.model["classes"]
-        facts.append(("Classes", f"{count}, in this order: {', '.join(names)}{', ...' * (count > len(names))}"))
+    facts = _model_facts(record.model)
     facts += [("Assumed", text) for text in record.model["assumed"]]
     prefix, label = ("", "Accuracy") if record.status == "ok" else ("simulated_", "Simulated")
     if f"{prefix}top1" in metrics:

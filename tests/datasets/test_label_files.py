@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 
 from runner.datasets.class_file import read_classes
-from runner.datasets.imagenet import GROUND_TRUTH, ImageNet
+from runner.datasets.folder import Folder
+from runner.datasets.imagenet import GROUND_TRUTH, ImageNet, Imagenette
 from runner.datasets.listed import Listed
 from runner.errors import RunError
 from tests.seeded import given
@@ -45,6 +46,7 @@ FORMS = {
     "label first": "3 a/1.jpg\n0 a/two words.JPG\n12 b/été.png\n",
     "pandas": ",path,class_id\n0,./a/1.jpg,3.0\n1,a/two words.JPG,0.0\n2,b/été.png,12.0\n",
     "decimal commas": "a/1.jpg;3,0\na/two words.JPG;0,0\nb/été.png;12,0\n",
+    "NumPy": "a/1.jpg 3.000000e+00\na/two words.JPG 0.000000e+00\nb/été.png 1.200000e+01\n",
     "Windows": CLEAN.replace("/", "\\").replace("JPG", "jpg"),
     "macOS": unicodedata.normalize("NFD", CLEAN),
     "no suffixes": "id,label\na/1,3\na/two words,0\nb/été,12\n",
@@ -143,6 +145,16 @@ def test_the_devkits_ids_go_through_its_own_table(flat):
 def test_a_flat_imagenet_takes_the_usual_lists(flat, text):
     (flat / "list.txt").write_text(text)
     assert [label[:9] for label in labels_of(flat, labels=str(flat / "list.txt"))] == ["n01440764", "n01484850"]
+
+
+def test_a_folder_of_splits_is_not_taken_for_classes(tmp_path):
+    for name in ("train/n01440764/1.jpg", "val/n02102040/2.jpg"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    with pytest.raises(RunError, match="the splits 'train', 'val'"):
+        Folder(path=str(tmp_path)).list_samples(0)
+    assert labels_of(tmp_path) == ["n02102040"]
+    assert [s.label for s in Imagenette(path=str(tmp_path), split="train").list_samples(0).samples] == ["n01440764"]
 
 
 def test_a_flat_imagenet_needs_a_label_for_every_picture(flat):
