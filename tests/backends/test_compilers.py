@@ -103,6 +103,15 @@ def test_an_unknown_target_is_refused(cli, name):
 
 
 @needs("tvm")
+@pytest.mark.parametrize("processor", ["haswell", "cascadelake"])
+def test_each_dot_instruction_builds_and_is_exact_where_it_can_run(cli, pictures, processor):
+    target = f"backend.target={{kind:llvm,mtriple:x86_64-linux-gnu,mcpu:{processor}}}"
+    done = cli(*TINY, *folder(pictures), "backend=tvm", "quant=int8", "batch_size=3", target)
+    assert done.metrics["artifact_mb"] > 0.1
+    assert done.record["status"] == "built" or done.metrics["precision_share"] == 1
+
+
+@needs("tvm")
 def test_search_keeps_its_database_and_still_passes_parity(cli, output_dir):
     assert cli(*TINY, "backend=tvm", "backend.trials=2").metrics["agreement"] == 1
     (database,) = (output_dir / "cache" / "runtimes").rglob("database_tuning_record.json")

@@ -9,7 +9,7 @@ from tvm.target import codegen
 
 from runner.backends.tvm.importer import Importer
 from runner.backends.tvm.schedules import apply_rules
-from runner.backends.tvm.tiling import Processor
+from runner.backends.tvm.tiling import DOTS, Processor
 
 
 def processor(target: tvm.target.Target) -> Processor | None:
@@ -17,8 +17,8 @@ def processor(target: tvm.target.Target) -> Processor | None:
         return None
     lanes = max(4, codegen.llvm_get_vector_width(target) // 32)
     x86 = str(target.attrs.get("mtriple", codegen.llvm_get_system_triple())).startswith("x86")
-    vnni = x86 and bool(codegen.target_has_features("avx512vnni", target))
-    return Processor(lanes, 16 if x86 and lanes < 16 else 32, vnni)
+    dot = next((dot for feature, dot in DOTS.items() if x86 and codegen.target_has_features(feature, target)), None)
+    return Processor(lanes, 16 if x86 and lanes < 16 else 32, dot)
 
 
 def fuse(graph: Path, target: tvm.target.Target) -> tuple[tvm.IRModule, dict[str, str]]:

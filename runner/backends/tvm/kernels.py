@@ -67,35 +67,34 @@ def pad(data: te.Tensor, window: Window, channels: int, value: float) -> te.Tens
     return te.compute((window.batch * prod(window.padded), channels), element, name="pad")
 
 
-def pack(weight: np.ndarray, block: int) -> np.ndarray:
-    """From (out, in, *kernel) to (out / block, *kernel, in, block). Integers go in fours, as VNNI multiplies them."""
-    four = 4 if weight.dtype.kind in "iu" else 1
+def pack(weight: np.ndarray, block: int, terms: int) -> np.ndarray:
+    """From (out, in, *kernel) to (out / block, *kernel, in, block). A dot instruction's terms come last."""
     outputs, inputs, *kernel = weight.shape
-    padding = [(0, round_up(outputs, block) - outputs), (0, round_up(inputs, four) - inputs), *[(0, 0)] * len(kernel)]
+    padding = [(0, round_up(outputs, block) - outputs), (0, round_up(inputs, terms) - inputs), *[(0, 0)] * len(kernel)]
     padded = np.pad(weight, padding)
-    split = padded.reshape(-1, block, padded.shape[1] // four, four, *kernel)
+    split = padded.reshape(-1, block, padded.shape[1] // terms, terms, *kernel)
     packed = split.transpose(0, *range(4, 4 + len(kernel)), 2, 1, 3)
-    return np.ascontiguousarray(packed if four == 4 else packed[..., 0])
+    return np.ascontiguousarray(packed if terms > 1 else packed[..., 0])
 
 
 def convolve(data: te.Tensor, weight: te.Tensor, window: Window, tile: Tile, outputs: int, groups: int) -> te.Tensor:
-    """`weight` is packed. With uint8 data and int8 weights the sums are int32."""
+    """`weight` is packed. With integers the sums are int32."""
     integer, axes, block = "int" in str(data.dtype), window.axes(), tile.channels
-    depth = int(weight.shape[1 + len(axes)])
+    depth, terms = int(weight.shape[1 + len(axes)]), int(weight.shape[-1]) if weight.ndim > 3 + len(axes) else 1
     inner: list[Any] = [
         te.reduce_axis((0, depth), "i") if depth > 1 else 0,
-        *([te.reduce_axis((0, 4), "j")] if integer else []),
+        *([te.reduce_axis((0, terms), "j")] if terms > 1 else []),
     ]
 
     def element(row: Any, channel: Any) -> Any:
-        column = inner[0] * 4 + inner[1] if integer else inner[0]
+        column = inner[0] * terms + inner[1] if terms > 1 else inner[0]
         if groups > 1:
             column = column + channel // (outputs // groups) * (int(data.shape[1]) // groups)
         x = data[window.source_row(row, axes, tile), column]
         w = weight[(channel // block, *axes, inner[0], channel % block, *inner[1:])]
         return _over(te.sum, x.astype("int32") * w.astype("int32") if integer else x * w, [*axes, *inner])
 
-    return _tiled((window.rows, outputs), element, tile, dot=integer)
+    return _tiled((window.rows, outputs), element, tile, dot=terms > 1)
 
 
 def depthwise(data: te.Tensor, weight: te.Tensor, window: Window, tile: Tile) -> te.Tensor:

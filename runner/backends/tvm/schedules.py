@@ -6,9 +6,9 @@ from typing import Any
 
 from tvm import s_tir, tirx
 
+from runner.backends.tvm.dots import intrinsic
 from runner.backends.tvm.kernels import SUMS
 from runner.backends.tvm.tiling import Processor, Tile
-from runner.backends.tvm.vnni import DOT_16X4
 
 WORTH_THREADS = 16_384  # elements
 
@@ -43,7 +43,7 @@ def apply_rules(function: tirx.PrimFunc, cpu: Processor) -> tirx.PrimFunc:
 def schedule_tiled(schedule: s_tir.Schedule, cpu: Processor, tile: Tile, unroll: int = 1) -> None:
     """Each task sums one tile in registers, applies the fused operators that follow, and stores it."""
     sums = sums_of(schedule)
-    dot = bool(schedule.get(sums).annotations["dot"])
+    dot = cpu.dot if schedule.get(sums).annotations["dot"] else None
     for hint in list(schedule.get(sums).annotations):  # tensorize would find them missing from its pattern
         schedule.unannotate(sums, hint)
     result = _inline(schedule, everything=True)[-1]
@@ -61,20 +61,19 @@ def schedule_tiled(schedule: s_tir.Schedule, cpu: Processor, tile: Tile, unroll:
         _vectorize(schedule, channel, cpu)
 
     row, channel, *terms = schedule.get_loops(sums)[1 + len(batch) :]
-    vnni = dot and cpu.vnni
-    inner = [row, *schedule.split(channel, [None, 16]), terms.pop()] if vnni else [row, channel]
+    inner = [row, *schedule.split(channel, [None, dot.lanes]), terms.pop()] if dot else [row, channel]
     if unroll > 1 and terms and int(schedule.get(terms[-1]).extent) % unroll == 0:
         terms[-1:] = schedule.split(terms[-1], [None, unroll])
         schedule.unroll(terms[-1])
     schedule.reorder(*terms, *inner)
-    for loop in inner[: 2 if vnni else 1]:
+    for loop in inner[: 2 if dot else 1]:
         schedule.unroll(loop)
-    if not vnni:
+    if not dot:
         _vectorize(schedule, channel, cpu)
     zeroing = schedule.decompose_reduction(sums, [*terms, row][0])
-    if vnni:
+    if dot:
         schedule.vectorize(schedule.get_loops(zeroing)[-1])
-        schedule.tensorize(inner[2], DOT_16X4)
+        schedule.tensorize(inner[2], intrinsic(dot))
 
 
 def schedule_simple(schedule: s_tir.Schedule, cpu: Processor) -> None:

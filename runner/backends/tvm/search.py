@@ -71,7 +71,7 @@ def _variants(function: tvm.IRModule, cpu: Processor, count: int) -> list[s_tir.
     first = s_tir.Schedule(function)
     plan, block = planned_tile(first), first.get(sums_of(first))
     rows = [int(v.dom.extent) for v in block.iter_vars if v.iter_type == tirx.IterVar.DataPar][-2]
-    step = 16 if block.annotations["dot"] else cpu.lanes
+    step = cpu.dot.lanes if cpu.dot and block.annotations["dot"] else cpu.lanes
     widths = {plan.channels} | {width for width in divisors(plan.channels, plan.channels) if width % step == 0}
     options = [
         (Tile(height, width, outermost), unroll)

@@ -5,10 +5,29 @@ from math import gcd
 
 
 @dataclass(frozen=True)
+class Dot:
+    """An instruction that adds `terms` products of integers into each of `lanes` 32-bit sums."""
+
+    instruction: str
+    lanes: int
+    terms: int
+    data: str
+    weight: str
+
+
+# By the processor feature that each needs, best first. The 8-bit multiply without VNNI saturates, so is not here.
+DOTS = {
+    "avx512vnni": Dot("llvm.x86.avx512.vpdpbusd.512", 16, 4, "uint8", "int8"),
+    "avx512bw": Dot("llvm.x86.avx512.pmaddw.d.512", 16, 2, "int16", "int16"),
+    "avx2": Dot("llvm.x86.avx2.pmadd.wd", 8, 2, "int16", "int16"),
+}
+
+
+@dataclass(frozen=True)
 class Processor:
     lanes: int  # 32-bit values in one vector register
     registers: int
-    vnni: bool
+    dot: Dot | None
 
 
 @dataclass(frozen=True)

@@ -78,19 +78,23 @@ class Windows:
             taps = np.ascontiguousarray(np.moveaxis(weight[:, 0], 0, -1), np.int32 if integer else np.float32)
             kernel = partial(kernels.depthwise, window=window, tile=tile)
             return emit.kernel(kernel, "depthwise", TAKES_EPILOGUE, _padded(emit, source, window, channels, zero), taps)
-        weight, groups = _widen_groups(weight, groups, 16 if integer else self.cpu.lanes, 4 if integer else 1)
+        dot = self.cpu.dot if integer else None
+        lanes, terms = (dot.lanes, dot.terms) if dot else (self.cpu.lanes, 1)
+        if dot and dot.data != source.dtype:
+            source, weight = emit.map("widen", lambda x: x.astype(dot.data), source), weight.astype(dot.weight)
+        weight, groups = _widen_groups(weight, groups, lanes, terms)
         tile = tiling.product_tile(
-            replace(self.cpu, lanes=16) if integer and self.cpu.vnni else self.cpu,
+            replace(self.cpu, lanes=lanes),
             window.rows,
             window.width,
             outputs // groups,
-            weight[0].size // (4 if integer else 1),
+            weight[0].size // terms,
             whole_vectors=integer,
             exact=groups > 1,
         )
-        data = _padded(emit, source, window, tiling.round_up(channels, 4 if integer else 1), zero)
+        data = _padded(emit, source, window, tiling.round_up(channels, terms), zero)
         kernel = partial(kernels.convolve, window=window, tile=tile, outputs=outputs, groups=groups)
-        return emit.kernel(kernel, "convolve", TAKES_EPILOGUE, data, kernels.pack(weight, tile.channels))
+        return emit.kernel(kernel, "convolve", TAKES_EPILOGUE, data, kernels.pack(weight, tile.channels, terms))
 
     def _batched(self, emit: Emitter, left: Value, right: Value) -> Value | None:
         shape, other = shape_of(left), shape_of(right)
