@@ -5,9 +5,12 @@ import json
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
-from time import perf_counter
+from time import perf_counter, sleep
+
+import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -47,6 +50,23 @@ def sweep(output_dir, *overrides):
         if not (Path(folder) / "summary.json").exists():
             sys.exit(done.stderr)
         return json.loads((Path(folder) / "summary.json").read_text(encoding="utf-8"))["runs"]
+
+
+def peak_memory(*overrides):
+    """Of the whole process tree, of the backend, and the time. With an empty cache, so that every stage runs."""
+    with tempfile.TemporaryDirectory() as scratch:
+        start, peak = perf_counter(), 0
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        process = psutil.Popen(command(scratch, Path(scratch) / "run", *overrides), cwd=ROOT, **quiet)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(p.memory_info().rss for p in (process, *process.children(recursive=True))))
+            sleep(0.1)
+        record = json.loads((Path(scratch) / "run" / "result.json").read_text(encoding="utf-8"))
+    if record["status"] not in ("ok", "built"):
+        sys.exit(record["reason"])
+    backend = record["metrics"].get("peak_memory_mb")
+    return f"{peak / 1e6:.0f} MB", f"{backend:.0f} MB" if backend else "", f"{perf_counter() - start:.0f} s"
 
 
 def bare_median_ms(call, seconds):

@@ -16,6 +16,7 @@ class Tensor:
     dtype: str = "float32"
     channels_last: bool = False  # of an input
     probabilities: bool = False  # of an output that is past its softmax or sigmoid
+    compared: bool = True  # of a kept output: whether parity compares it value by value
 
     def arrange(self, batch: np.ndarray) -> np.ndarray:
         """From channels first in FP32 to this input's layout and type."""

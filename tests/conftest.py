@@ -17,6 +17,7 @@ from runner.config.schemas import SCHEMAS
 from runner.datasets.synthetic import Clouds
 from runner.report.spreadsheet import read_csv
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, where waiting threads only spin
 ROOT = Path(__file__).resolve().parents[1]
 TINY = ("model=timm", "model.name=test_resnet", "model.weights=random", "model.input_shape=[3,64,64]")
 
@@ -104,7 +105,7 @@ def faulty(cli):
     from tests import faults
 
     SCHEMAS.update({f"backend/{name}": getattr(faults, name) for name in dir(faults) if name.startswith("Faulty")})
-    return lambda backend, *overrides: cli(f"--config-dir={ROOT / 'tests' / 'conf'}", f"backend={backend}", *overrides)
+    return lambda name, *words, **how: cli(f"--config-dir={ROOT / 'tests/conf'}", f"backend={name}", *words, **how)
 
 
 @pytest.fixture(scope="session")

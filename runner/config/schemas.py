@@ -16,6 +16,7 @@ from runner.backends.trt.backend import Trt
 from runner.backends.tvm.backend import Tvm
 from runner.config.settings import Settings
 from runner.datasets.cifar10 import Cifar10
+from runner.datasets.coco import Coco
 from runner.datasets.folder import Folder
 from runner.datasets.imagenet import ImageNet, Imagenette
 from runner.datasets.images import Images
@@ -23,6 +24,7 @@ from runner.datasets.listed import Listed
 from runner.datasets.recordio import RecordIo
 from runner.datasets.sample import SamplePhotographs
 from runner.datasets.synthetic import Synthetic
+from runner.datasets.voc import Voc
 from runner.models.custom import Custom
 from runner.models.mxnet import Mxnet
 from runner.models.onnx import Onnx
@@ -68,6 +70,8 @@ SCHEMAS = {
     "backend/iree": Iree,
     "backend/openvino": OpenVino,
     "dataset/folder": Folder,
+    "dataset/coco": Coco,
+    "dataset/voc": Voc,
     "dataset/list": Listed,
     "dataset/imagenet": ImageNet,
     "dataset/imagenette": Imagenette,

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -17,12 +17,28 @@ class Picture(ABC):
     @abstractmethod
     def load(self) -> "Image": ...
 
+    def frames(self, count: int) -> "list[Image]":
+        """A still picture becomes a slow zoom, so that a video model can run on any dataset."""
+        picture = self.load()
+        margins = (0.2 * frame / count for frame in range(count))
+        width, height = picture.size
+        return [picture.crop((at * width, at * height, (1 - at) * width, (1 - at) * height)) for at in margins]
+
+
+class Truth(ABC):
+    """A picture's annotation, where that is more than one label."""
+
+    @abstractmethod
+    def content_hash(self) -> str: ...
+
 
 @dataclass
 class Sample:
     id: str  # the same on every platform, and wherever the dataset is kept
     picture: Picture
     label: str | None = None  # as the dataset spells it
+    truth: Any = None  # a Truth
+    size: list[int] | None = None  # its height and width, once it is decoded
 
 
 @dataclass
@@ -30,6 +46,7 @@ class Listing:
     samples: list[Sample]
     warnings: list[str] = field(default_factory=list)
     order: list[str] | None = None  # of its classes, where the dataset prescribes one
+    category_ids: list[int] = field(default_factory=list)  # of those, for detection
 
 
 @dataclass(kw_only=True)

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from runner.datasets.base import Sample
 from runner.datasets.cifar10 import Cifar10, Part, find_batch
+from runner.datasets.clips import suited
 from runner.datasets.files import find_pictures
 from runner.datasets.listed import Listed
 from runner.datasets.recordio import unlabelled_records
@@ -21,7 +22,7 @@ class Calibration:
     samples: int | None = None
     sha256: str | None = None
 
-    def own_set(self) -> list[Sample] | None:
+    def own_set(self, clips: bool = False) -> list[Sample] | None:
         if self.path is None:
             return None
         path = Path(self.path).expanduser().absolute()
@@ -34,4 +35,4 @@ class Calibration:
                 return Cifar10(path=self.path, split=Part.train).list_samples(0).samples
         except RunError as error:
             raise RunError(str(error).replace("dataset.path:", "calibration.path:")) from error
-        return find_pictures("calibration.path", self.path)
+        return suited(find_pictures("calibration.path", self.path, videos=True), clips)

@@ -1,4 +1,4 @@
-"""`model.classes`: a text or JSON file of class names, in the order of the model's outputs."""
+"""`model.classes`: a text, JSON or YAML file of class names, in the order of the model's outputs."""
 
 import json
 import re
@@ -14,10 +14,13 @@ _NUMBERED = re.compile(r"(\d+)(?:\s*[:,;.\t]\s*|\s+)(\S.*)")
 _WITH_WORDNET_ID = re.compile(r"(n\d{8})(?:[\s,;:]+(.*))?")
 
 
-def read_classes(path: Path) -> Classes:
-    text = read_text(KEY, path)
+def read_classes(path: Path, key: str = KEY) -> Classes:
+    text = read_text(key, path)
     is_json = path.suffix.lower() == ".json" or text.lstrip().startswith(("[", "{"))
-    names = _from_json(text, path) if is_json else _from_lines(text, path)
+    if is_json or path.suffix.lower() in (".yaml", ".yml"):
+        names = _from_data(_parse(text, path, is_json), path)
+    else:
+        names = _from_lines(text, path)
     if not names:
         raise RunError(f"{KEY}: '{path}' names no class.")
     if "" in names:
@@ -38,11 +41,18 @@ def _from_lines(text: str, path: Path) -> list[str]:
     return [line[1:-1] if len(line) > 1 and line[0] == line[-1] in "\"'" else line for line in lines]
 
 
-def _from_json(text: str, path: Path) -> list[str]:
-    try:
-        data = json.loads(text)
+def _parse(text: str, path: Path, is_json: bool) -> Any:
+    import yaml
+
+    try:  # the base loader leaves a class called `no` or `1.0` as text
+        return json.loads(text) if is_json else yaml.load(text, yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise RunError(f"'{path}' is not YAML: {' '.join(str(error).split())}") from error
     except json.JSONDecodeError as error:
         raise RunError(f"{path}, line {error.lineno}: this is not JSON ({error.msg}).") from error
+
+
+def _from_data(data: Any, path: Path) -> list[str]:
     for key in ("id2label", "class_to_idx", "classes", "names", "labels"):
         if isinstance(data, dict) and isinstance(data.get(key), dict | list):
             data = data[key]

@@ -20,6 +20,9 @@ class Classes:
     def name(self, index: int) -> str:
         return self.names[index].split(",")[0] if self.names else f"class {index}"
 
+    def describe(self) -> dict[str, object]:
+        return {"classes": self.count, "first_classes": [self.name(index) for index in range(min(10, self.count))]}
+
     def indices(self, labels: Iterable[str]) -> dict[str, int]:
         """Each label's output index. A label that fits no class, or several, is an error, never a guess."""
         tables = self._tables()

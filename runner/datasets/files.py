@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"}
 # Listed although Pillow may not read them: a picture that cannot be scored must fail by name, not go missing.
 SUFFIXES |= {".heic", ".heif", ".jp2", ".jxl"}
+VIDEOS = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg")
 MOST_PIXELS = 300_000_000
 MOST_ELONGATED = 1000  # resizing by the shorter side would make a thinner picture huge
 
@@ -65,7 +66,7 @@ def is_picture(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and not path.is_dir()
 
 
-def find_pictures(key: str, path: str) -> list[Sample]:
+def find_pictures(key: str, path: str, videos: bool = False) -> list[Sample]:
     """Every picture at any depth below the folder that setting `key` names, labelled by its top subfolder."""
     root = Path(path).expanduser().absolute()
     if not root.is_dir():
@@ -81,7 +82,7 @@ def find_pictures(key: str, path: str) -> list[Sample]:
             raise RunError(f"{key}: '{here}' is a link to a folder that holds it.")
         folders[:] = [name for name in folders if not name.startswith(".") and name not in ("__MACOSX", "@eaDir")]
         for file in (here / name for name in files):
-            if is_picture(file):
+            if is_picture(file) or (videos and file.suffix.lower() in VIDEOS and not file.name.startswith(".")):
                 name = unicodedata.normalize("NFC", file.relative_to(root).as_posix())  # macOS stores accents apart
                 samples.append(Sample(name, PictureFile(str(file)), name.split("/")[0] if "/" in name else None))
     if not samples:

@@ -14,7 +14,7 @@ class Folder(Dataset):
     path: str
 
     def list_samples(self, seed: int) -> Listing:
-        samples = find_pictures("dataset.path", self.path)
+        samples = find_pictures("dataset.path", self.path, videos=True)
         labelled = [sample for sample in samples if sample.label is not None]
         if not labelled:
             return Listing(samples, ["dataset.path has no class subfolders, so its pictures count as unlabelled."])

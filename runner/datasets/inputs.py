@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, prod
 from pathlib import Path
 
 import numpy as np
@@ -16,26 +16,30 @@ from runner.progress import track
 from runner.tensors import Tensor
 
 
-def decode(pictures: list[Picture], geometry: Geometry, threads: int, target: Path, skip_damaged: bool) -> list[int]:
-    """Returns the positions of the damaged pictures, whose rows are blank."""
-    damaged = []
+def decode(
+    pictures: list[Picture], geometry: Geometry, threads: int, target: Path, skip_damaged: bool
+) -> list[list[int] | None]:
+    """Returns each picture's height and width, or None for a damaged one, whose row is blank."""
+    sizes: list[list[int] | None] = [None] * len(pictures)
 
     def one(position: int) -> list[np.ndarray]:
         try:
-            return [geometry.apply(pictures[position].load())[None]]
+            pixels, sizes[position] = geometry.read(pictures[position])
+            return [pixels[None]]
         except RunError as error:
             if not skip_damaged:
                 raise RunError(f"{error} To leave such pictures out, set dataset.skip_damaged=true.") from error
             print(error)
-            damaged.append(position)
-            return [np.zeros((1, geometry.channels, *geometry.crop), np.uint8)]
+            return [np.zeros((1, *geometry.shape), np.uint8)]
 
     with ThreadPoolExecutor(threads) as pool:
-        window = 32 * threads  # Executor.map would decode all of them ahead of the writer
+        window = (
+            max(1, 5_000_000 // prod(geometry.shape)) * threads
+        )  # Executor.map would decode all of them ahead of the writer
         starts = range(0, len(pictures), window)
         arrays = (array for start in starts for array in pool.map(one, range(len(pictures))[start : start + window]))
         write_rows([target], len(pictures), track(arrays, len(pictures), "decoding"))
-    return sorted(damaged)
+    return sizes
 
 
 @dataclass

@@ -18,6 +18,8 @@ def mean_of(inputs: Inputs) -> np.ndarray:
 def fitted(values: list, preprocess: Preprocess) -> np.ndarray:
     """Channels first or last. One that is larger than the input is cropped at the centre, as the pictures are."""
     mean = np.array(values, np.float32)
+    if preprocess.frames:
+        raise RunError("model.mean_image cannot be a file for a model that takes clips.")
     given, (channels, height, width) = list(mean.shape), preprocess.input_shape
     mean = mean[0] if mean.ndim == 4 and len(mean) == 1 else mean[None] if mean.ndim == 2 else mean
     if mean.ndim == 3 and len(mean) != channels:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from runner.datasets.base import Picture
 from runner.errors import RunError
 
 if TYPE_CHECKING:
@@ -20,17 +21,37 @@ class Geometry:
     crop: list[int]  # height and width, taken from the centre
     interpolation: str
     channels: int
+    letterbox: list[int] | None = None  # the colour around a picture that is fitted whole into the crop
+    frames: int | None = None
+
+    @property
+    def shape(self) -> list[int]:
+        return [self.channels, *([self.frames] if self.frames else []), *self.crop]
+
+    def placement(self, height: int, width: int) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The picture's height and width once it is resized, and where its top left corner then is in the input."""
+        if self.letterbox is None:
+            size = self._resized(height, width)
+            return size, (-round((size[0] - self.crop[0]) / 2), -round((size[1] - self.crop[1]) / 2))
+        factor = min(self.crop[0] / height, self.crop[1] / width)
+        size = max(1, round(height * factor)), max(1, round(width * factor))
+        return size, ((self.crop[0] - size[0]) // 2, (self.crop[1] - size[1]) // 2)
 
     def apply(self, picture: "Image") -> np.ndarray:
         """An 8-bit array of channels, height and width. Sizes round as in torchvision, pixel for pixel."""
-        from PIL.Image import Resampling
+        from PIL.Image import Resampling, new
 
         picture = picture.convert("RGB" if self.channels == 3 else "L")
-        height, width = self._resized(picture.height, picture.width)
-        picture = picture.resize((width, height), Resampling[self.interpolation.upper()])
-        top, left = round((height - self.crop[0]) / 2), round((width - self.crop[1]) / 2)
-        picture = picture.crop((left, top, left + self.crop[1], top + self.crop[0]))
-        return np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
+        (height, width), (top, left) = self.placement(picture.height, picture.width)
+        canvas = new(picture.mode, (self.crop[1], self.crop[0]), tuple(self.letterbox or [0] * self.channels))
+        canvas.paste(picture.resize((width, height), Resampling[self.interpolation.upper()]), (left, top))
+        return np.atleast_3d(np.asarray(canvas)).transpose(2, 0, 1)
+
+    def read(self, source: Picture) -> tuple[np.ndarray, list[int]]:
+        """A picture's or a clip's array, and its own height and width."""
+        frames = source.frames(self.frames) if self.frames else [source.load()]
+        pixels = np.stack([self.apply(frame) for frame in frames], axis=1)
+        return pixels.reshape(self.shape), [frames[0].height, frames[0].width]
 
     def _resized(self, height: int, width: int) -> tuple[int, int]:
         if isinstance(self.resize, list):
@@ -54,20 +75,28 @@ class Preprocess:
     mean: list[float]
     std: list[float]
     channel_order: str = "rgb"
+    letterbox: list[int] | None = None
+    frames: int | None = None
 
     @property
     def geometry(self) -> Geometry:
-        return Geometry(self.resize, self.crop, self.interpolation, len(self.mean))
+        return Geometry(self.resize, self.crop, self.interpolation, len(self.mean), self.letterbox, self.frames)
 
     @property
     def input_shape(self) -> list[int]:
-        return [len(self.mean), *self.crop]
+        return self.geometry.shape
+
+    def letterboxed(self) -> "Preprocess":
+        """With the mean as the border, which the model then gets as zero."""
+        return replace(self, resize=self.crop, letterbox=[round(value / self.scale) for value in self.mean])
 
     def normalize(self, pixels: np.ndarray, mean_image: np.ndarray | None = None) -> np.ndarray:
         """From a batch of 8-bit RGB arrays to floats. `mean_image` is in pixel values, and in `channel_order`."""
         if self.channel_order == "bgr":
             pixels = pixels[:, ::-1]
-        mean, std = (np.array(values, np.float32)[:, None, None] for values in (self.mean, self.std))
+        mean, std = (
+            np.array(values, np.float32).reshape(-1, *[1] * (pixels.ndim - 2)) for values in (self.mean, self.std)
+        )
         batch = pixels.astype(np.float32, order="C")
         if mean_image is not None:
             batch -= mean_image
@@ -86,12 +115,12 @@ class Preprocess:
     def with_overrides(self, overrides: dict[str, Any]) -> "Preprocess":
         channels = len(self.mean)
         changes = dict(overrides)
-        for key in ("mean", "std"):
+        for key in ("mean", "std", "letterbox"):
             if key in changes:
                 values = changes[key] if isinstance(changes[key], list) else [changes[key]] * channels
                 if len(values) != channels:
                     raise RunError(f"model.preprocess.{key} needs {channels} values, one per channel: {values}")
-                changes[key] = [float(value) for value in values]
+                changes[key] = [(int if key == "letterbox" else float)(value) for value in values]
         result = replace(self, **changes)
         limits = result.resize if isinstance(result.resize, list) else [result.resize]
         needs = result.crop if isinstance(result.resize, list) else [min(result.crop)]
@@ -100,12 +129,15 @@ class Preprocess:
         return result
 
     def describe(self) -> str:
-        def short(values: list[float]) -> str:
+        def short(values: list) -> str:
             return "/".join(f"{value:.4g}" for value in values)
 
         resize = "x".join(map(str, self.resize)) if isinstance(self.resize, list) else self.resize
+        fit = f"resize {resize} {self.interpolation}, crop {self.crop[0]}x{self.crop[1]}"
+        if self.letterbox is not None:
+            fit = f"letterbox {self.crop[0]}x{self.crop[1]} {self.interpolation} on {short(self.letterbox)}"
         return (
-            f"resize {resize} {self.interpolation}, crop {self.crop[0]}x{self.crop[1]}, {self.channel_order.upper()}, "
+            f"{f'{self.frames} frames, ' if self.frames else ''}{fit}, {self.channel_order.upper()}, "
             f"/{1 / self.scale:.4g}, mean {short(self.mean)}, std {short(self.std)}"
         )
 
@@ -117,14 +149,16 @@ def from_keys(overrides: dict[str, Any], size: list[int], channels: int) -> Prep
 
 
 def named_set(name: str, size: list[int], channels: int = 3) -> Preprocess:
-    """`imagenet` or `raw`, for a model whose input has this height and width."""
+    """One of `NAMED_SETS`, for a model whose input has this height and width."""
+    if name == "yolo":
+        return replace(named_set("raw", size, channels), scale=1 / 255, letterbox=[114] * channels)
     if name == "raw":
         return Preprocess(list(size), list(size), "bilinear", 1.0, [0.0] * channels, [1.0] * channels)
     usual = Preprocess(256, [224, 224], "bilinear", 1 / 255, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
     return usual.at_size(size)
 
 
-NAMED_SETS = ("imagenet", "raw")
+NAMED_SETS = ("imagenet", "raw", "yolo")
 
 
 def checked_overrides(given: dict[str, Any]) -> dict[str, Any]:
@@ -144,6 +178,10 @@ def checked_overrides(given: dict[str, Any]) -> dict[str, Any]:
         "scale": (lambda value: type(value) in (int, float) and value > 0, "a positive number"),
         "mean": (numbers, "a number, or one per channel"),
         "std": (lambda value: numbers(value) and np.all(np.array(value) > 0), "a positive number, or one per channel"),
+        "letterbox": (
+            lambda value: numbers(value) and 0 <= np.min(value) <= np.max(value) <= 255,
+            "a colour from 0 to 255",
+        ),
         "channel_order": (lambda value: value in ("rgb", "bgr"), "rgb or bgr"),
     }
     overrides = {key: value for key, value in given.items() if value is not None}

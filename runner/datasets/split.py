@@ -35,12 +35,12 @@ def draw(samples: list[Sample], count: int | None, seed: str) -> list[Sample]:
     return [samples[position] for position in sorted(position for *_, position in sorted(ranked)[:count])]
 
 
-def split(samples: list[Sample], calibration: Calibration | None, seed: int) -> Split:
+def split(samples: list[Sample], calibration: Calibration | None, seed: int, clips: bool = False) -> Split:
     """With no calibration to do, every picture is scored."""
     if calibration is None:
         return Split(list(range(len(samples))))
     warnings = []
-    if (pool := calibration.own_set()) is not None:
+    if (pool := calibration.own_set(clips)) is not None:
         wanted, most = calibration.samples or OWN_SET_DEFAULT, len(pool)
     else:
         pool = samples

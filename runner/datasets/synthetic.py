@@ -41,7 +41,7 @@ class Clouds(Picture):
 
 def probe_inputs(preprocess: Preprocess, count: int) -> np.ndarray:
     """A fixed batch of model inputs, for checks that must not depend on the dataset."""
-    pictures = [preprocess.geometry.apply(Clouds(2**32, index).load()) for index in range(count)]
+    pictures = [preprocess.geometry.read(Clouds(2**32, index))[0] for index in range(count)]
     return preprocess.normalize(np.stack(pictures))
 
 

@@ -12,15 +12,18 @@ import numpy as np
 from runner.datasets.classes import Classes
 from runner.datasets.preprocess import NAMED_SETS, Preprocess, checked_overrides, from_keys, named_set
 from runner.errors import RunError
-from runner.tensors import Arrays, Signature
+from runner.tensors import Arrays, Signature, Tensor
 
 GRAPH = "model.onnx"
 GRAPH_IMPORTS = ("onnx_ir.passes.common", "onnxruntime")
-PREPROCESS_KEYS = ("resize", "crop", "interpolation", "scale", "mean", "std", "channel_order")
+PREPROCESS_KEYS = ("resize", "crop", "interpolation", "scale", "mean", "std", "channel_order", "letterbox")
 
 
 class TaskName(Enum):
     classification = "classification"
+    segmentation = "segmentation"
+    detection = "detection"
+    video = "video"
     none = "none"
 
 
@@ -43,6 +46,7 @@ class ModelInfo:
     source: "Model"  # rebuilds the model from the export folder, with no need for the files that it came from
     task: TaskName | None = None  # where the source knows it
     classes: Classes | None = None  # likewise
+    tail: list[Tensor] = field(default_factory=list)  # what `Model.tail` gives, for a model that is split
     precision: str = "fp32"  # of a file that is already quantized: see `runner.quant.given`
     trained: bool = True
     warnings: list[str] = field(default_factory=list)
@@ -68,7 +72,11 @@ class Model(ABC):
     mean_image: str | None = None
     classes: str | None = None
     task: TaskName | None = None
-    # Of several outputs, the one with the class scores.
+    # For a detector: `yolo`, one of its forms, or a function. The two numbers are for YOLO's.
+    postprocess: str | None = None
+    score_threshold: float = 0.001
+    nms_overlap: float = 0.7
+    # Of several outputs, the one that the task reads.
     output: str | None = None
     expected_top1: float | None = None
     expected_top1_margin: float = 0.005
@@ -91,6 +99,10 @@ class Model(ABC):
         """The exported model, in FP32 in its source framework. Asked of `ModelInfo.source` only."""
         raise NotImplementedError
 
+    def tail(self, folder: Path, signature: Signature) -> Callable[[list[np.ndarray]], Arrays]:
+        """Of a model that is split: what follows the graph's outputs. It is timed with them."""
+        raise NotImplementedError
+
     def read_array(self, path: Path) -> list:
         """Of `mean_image`, in `interpreter`."""
         try:
@@ -109,20 +121,24 @@ class Model(ABC):
     def for_export(self) -> "Model":
         """Without the settings that only later stages read."""
         unused: dict[str, Any] = dict.fromkeys(("mean_image", "classes", "task", "output", "expected_top1", "sha256"))
-        return replace(self, save_wts=False, expected_top1_margin=0, **unused)
+        return replace(
+            self, save_wts=False, expected_top1_margin=0, postprocess=None, score_threshold=0, nms_overlap=0, **unused
+        )
 
     def check(self) -> None:
         """Refuse bad settings. Loads nothing heavy."""
         if self.save_wts and "torch" not in self.forms:
             raise RunError("model.save_wts needs a PyTorch model.")
-        if self.input_shape is not None and (len(self.input_shape) != 3 or min(self.input_shape) < 1):
-            raise RunError(f"model.input_shape must be [channels,height,width], not {self.input_shape}.")
+        if self.input_shape is not None and (len(self.input_shape) not in (3, 4) or min(self.input_shape) < 1):
+            raise RunError(
+                f"model.input_shape must be [channels,height,width], or with frames second, not {self.input_shape}."
+            )
         if not (isinstance(self.preprocess, dict | Model) or self.preprocess in NAMED_SETS):
             raise RunError(f"model.preprocess must be the name of a set, or single keys, not {self.preprocess!r}.")
         crop = self.overrides().get("crop")
-        if crop and self.input_shape and crop != self.input_shape[1:]:
+        if crop and self.input_shape and crop != self.input_shape[-2:]:
             raise RunError(f"model.preprocess.crop={crop} contradicts model.input_shape={self.input_shape}.")
-        for key in ("expected_top1", "expected_top1_margin"):
+        for key in ("expected_top1", "expected_top1_margin", "score_threshold", "nms_overlap"):
             if not 0 <= (getattr(self, key) or 0) <= 1:
                 raise RunError(f"model.{key} is a fraction from 0 to 1, such as 0.76, not {getattr(self, key)}.")
 
@@ -132,7 +148,7 @@ class Model(ABC):
         own = self.own_preprocess()
         preset = self.preprocess.chosen_preprocess() if isinstance(self.preprocess, Model) else None
         usual = own or preset or (named_set("imagenet", [224, 224], 3) if self.preprocess == "imagenet" else None)
-        size = shape[1:] if shape else overrides.get("crop", usual and usual.crop)
+        size = shape[-2:] if shape else overrides.get("crop", usual and usual.crop)
         if size is None:
             raise RunError("This model does not say what size it takes. Set model.input_shape=[channels,height,width].")
         if overrides.get("crop", size) != size:
@@ -152,14 +168,15 @@ class Model(ABC):
             chosen = from_keys(overrides, size, channels)
         if len(chosen.mean) != channels:
             raise RunError(f"model.preprocess is for {len(chosen.mean)} channels, but the model takes {channels}.")
-        return chosen
+        frames = (shape[1] if len(shape) == 4 else None) if shape else usual and usual.frames
+        return replace(chosen, frames=frames or None)
 
     def basis(self, own: Basis, origin: str = "") -> tuple[Basis, list[str]]:
         """What the chosen preprocessing rests on, given what the source's own does, and what of it is assumed."""
         if not isinstance(self.preprocess, dict):
             return Basis.settings, []
         given = self.overrides()
-        left = ", ".join(key for key in PREPROCESS_KEYS if key not in given and key != "crop")
+        left = ", ".join(key for key in PREPROCESS_KEYS if key not in given and key not in ("crop", "letterbox"))
         if not left or own is Basis.weights:
             return Basis.settings if given else own, []
         if own is Basis.architecture:

@@ -95,20 +95,20 @@ def _input(model: ir.Model, source: Model, channels_last: bool | None) -> tuple[
         raise Unsupported(f"The model has the inputs {names}, and only one picture input can be fed.")
     value = model.graph.inputs[0]
     dtype = np.dtype(value.dtype.numpy()).name if value.dtype else "unknown"
-    if dtype not in INPUT_TYPES or (value.shape is not None and len(value.shape) != 4):
+    if dtype not in INPUT_TYPES or (value.shape is not None and len(value.shape) not in (4, 5)):
         raise Unsupported(
             f"The input '{value.name}' is {dtype}{value.shape}. "
-            f"It must be a batch of pictures in {', '.join(INPUT_TYPES)}."
+            f"It must be a batch of pictures or clips in {', '.join(INPUT_TYPES)}."
         )
     sizes = [size if isinstance(size, int) and size > 0 else None for size in list(value.shape or [None] * 4)[1:]]
     if channels_last is None:
-        channels_last = sizes[0] not in (1, 3) and sizes[2] in (1, 3)
-    sizes, given = [sizes[2], *sizes[:2]] if channels_last else sizes, source.input_shape
+        channels_last = sizes[0] not in (1, 3) and sizes[-1] in (1, 3)
+    sizes, given = [sizes[-1], *sizes[:-1]] if channels_last else sizes, source.input_shape
     if given and channels_last and given[0] not in (1, 3):  # written in the file's own order
-        given = [given[2], *given[:2]]
-    if given and any(size not in (None, wanted) for size, wanted in zip(sizes, given, strict=True)):
+        given = [given[-1], *given[:-1]]
+    if given and (len(given) != len(sizes) or any(a not in (None, b) for a, b in zip(sizes, given, strict=True))):
         raise RunError(f"model.input_shape={source.input_shape}, but the file's input is fixed at {value.shape}.")
-    shape = given or ([sizes[0] or 3, sizes[1], sizes[2]] if sizes[1] and sizes[2] else None)
+    shape = given or ([sizes[0] or 3, *filter(None, sizes[1:])] if all(sizes[1:]) else None)
     return Tensor(str(value.name), [], dtype, channels_last=channels_last), shape
 
 

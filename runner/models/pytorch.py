@@ -31,7 +31,6 @@ class TorchModel(Model):
     libraries: ClassVar[tuple[str, ...]] = ("torch", "torchvision", "timm", "onnx", "onnx-ir", "numpy", "pillow")
     imports: ClassVar[tuple[str, ...]] = (*Model.imports, "timm", "torch.onnx")
     files: ClassVar[tuple[str, ...]] = ("weights", *Model.files)
-    known_task: ClassVar[TaskName | None] = TaskName.classification
 
     # `pretrained`, `random`, the name of a set, or a checkpoint file.
     weights: str = "pretrained"
@@ -51,6 +50,13 @@ class TorchModel(Model):
 
     @abstractmethod
     def weights_name(self) -> str: ...
+
+    def known_task(self) -> TaskName | None:
+        return TaskName.classification
+
+    def core(self, module: "torch.nn.Module") -> "torch.nn.Module":
+        """The part of the module that is exported and compiled. It may change the module."""
+        return module
 
     def classes_of(self, count: int) -> Classes | None:
         """As the library's own weights have them."""
@@ -92,11 +98,13 @@ class TorchModel(Model):
             return replace(info, assumed=assumed + info.assumed)
         probes = self.probes(module, preprocess)
         if random:
-            randomize(module, probes, seed)
+            # Scaling runs in float64, which is slow, and a dense model's layers scale alike at any size.
+            dense = self.known_task() in (TaskName.detection, TaskName.segmentation)
+            randomize(module, probes[:2, :, :128, :128] if dense else probes, seed)
         weights = f"{'random' if random else self.weights_name()} weights"
         info = self._write(module, probes, preprocess, folder, weights, self.own_basis())
         warnings = ["The weights are random: timings and parity hold, but accuracy means nothing."] * random
-        classes = self.classes_of(prod(info.signature.outputs[0].shape))
+        classes = self.classes_of(prod(info.signature.outputs[0].shape[:1]))
         return replace(info, classes=classes, trained=not random, warnings=warnings)
 
     def export_with(self, stored: "Stored", folder: Path) -> ModelInfo:
@@ -133,11 +141,11 @@ class TorchModel(Model):
 
         from runner.models.torch_export import export_checked
 
-        signature = export_checked(module, probes, self.opset, folder / GRAPH)
         torch.save(module.state_dict(), folder / WEIGHTS)
+        signature = export_checked(self.core(module), probes, self.opset, folder / GRAPH)
         basis, assumed = self.basis(own, self.architecture())
         description = f"{self.architecture()}, {weights}"
-        info = ModelInfo(description, hash_weights(module), signature, preprocess, basis, self, self.known_task)
+        info = ModelInfo(description, hash_weights(module), signature, preprocess, basis, self, self.known_task())
         return replace(info, assumed=assumed)
 
     def write_layers(self, folder: Path, info: ModelInfo, target: Path) -> None:
@@ -146,6 +154,9 @@ class TorchModel(Model):
         write_resnet(self.restore(folder / WEIGHTS, info.signature), probe_inputs(info.preprocess, 2), target)
 
     def restore(self, weights: Path, signature: Signature) -> "torch.nn.Module":
+        return self.core(self.whole(weights, signature))
+
+    def whole(self, weights: Path, signature: Signature) -> "torch.nn.Module":
         """The module with the state that is saved in `weights`, in that state's precision."""
         import torch
 

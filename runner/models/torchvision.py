@@ -1,23 +1,30 @@
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from runner.datasets.classes import Classes
-from runner.datasets.preprocess import Preprocess
-from runner.errors import RunError, did_you_mean
-from runner.models.base import ModelInfo
-from runner.models.pytorch import TorchModel, download_failure
+from runner.datasets.preprocess import Preprocess, named_set
+from runner.datasets.synthetic import probe_inputs
+from runner.errors import RunError, Unsupported, did_you_mean
+from runner.models.base import ModelInfo, TaskName
+from runner.models.pytorch import WEIGHTS, TorchModel, download_failure
 from runner.models.timm import imagenet_classes
+from runner.tensors import Arrays, Signature, Tensor
 
 if TYPE_CHECKING:
     import torch
 
     from runner.models.stored import Stored
 
+FRAMES = 16
+
 
 @dataclass(kw_only=True)
 class Torchvision(TorchModel):
-    """A torchvision classifier. A named set of weights is a member of its enum, such as `IMAGENET1K_V2`."""
+    """A torchvision model. A named set of weights is a member of its enum, such as `IMAGENET1K_V2`."""
 
     name: str
 
@@ -27,19 +34,83 @@ class Torchvision(TorchModel):
     def weights_name(self) -> str:
         return self._metadata().name
 
+    def known_task(self) -> TaskName:
+        from torchvision import models
+
+        families = {
+            TaskName.classification: models,
+            TaskName.segmentation: models.segmentation,
+            TaskName.detection: models.detection,
+            TaskName.video: models.video,
+        }
+        known = {name: task for task, family in families.items() for name in models.list_models(family)}
+        if self.name not in known:
+            raise RunError(f"model.name: torchvision has no '{self.name}'.{did_you_mean(self.name, known)}")
+        return known[self.name]
+
     def build(self, size: list[int], trained: bool, classes: int | None = None) -> "torch.nn.Module":
         from torchvision.models import get_model
 
-        metadata = self._metadata()
+        from runner.models.detector_split import Untouched, thaw
+
+        metadata, task = self._metadata(), self.known_task()
+        # Even to restore a saved state: the weights also set options, such as Inception's input transform.
+        options: dict[str, Any] = {"weights": metadata, "progress": False}
         if self.weights == "random" or self.weights_file:
+            options = {"weights": None} | (
+                {"num_classes": classes} if classes and task is not TaskName.detection else {}
+            )
+            options |= {"weights_backbone": None} if task in (TaskName.detection, TaskName.segmentation) else {}
             # torchvision's own initialization of these two takes many seconds, and is overwritten anyway.
-            quick = {"init_weights": False} if self.name in ("inception_v3", "googlenet") else {}
-            return get_model(self.name, weights=None, **({"num_classes": classes or 1000} | quick | self.args))
+            options |= {"init_weights": False} if self.name in ("inception_v3", "googlenet") else {}
         try:
-            # Even to restore a saved state: the weights also set options, such as Inception's input transform.
-            return get_model(self.name, weights=metadata, progress=False, **self.args)
+            module = get_model(self.name, **(options | self.args))
         except (OSError, RuntimeError) as error:
             raise download_failure(f"torchvision's '{self.name}' ({metadata.url})", error) from error
+        if task is TaskName.detection:
+            self._own_transform, module.transform = module.transform, Untouched()
+            return thaw(module)
+        return module
+
+    def core(self, module: "torch.nn.Module") -> "torch.nn.Module":
+        from runner.models.detector_split import Core
+
+        if self.known_task() is TaskName.segmentation:
+            module.register_module("aux_classifier", None)  # it serves training only
+        return Core(module) if self.known_task() is TaskName.detection else module
+
+    def tail(self, folder: Path, signature: Signature) -> Callable[[list[np.ndarray]], Arrays]:
+        from runner.models.detector_split import Tail
+
+        return Tail(self.whole(folder / WEIGHTS, signature), signature.input.shape)
+
+    def export(self, folder: Path, seed: int) -> ModelInfo:
+        info = super().export(folder, seed)
+        return self._with_tail(info, folder) if info.task is TaskName.detection else info
+
+    def _with_tail(self, info: ModelInfo, folder: Path) -> ModelInfo:
+        """Checks that the two parts together find what the whole detector does."""
+        import torch
+
+        from runner.models.detector_split import Core, detections
+        from runner.models.pytorch import flatten
+
+        probe, whole = torch.from_numpy(probe_inputs(info.preprocess, 1)), self.whole(folder / WEIGHTS, info.signature)
+        with torch.inference_mode():
+            expected, raw = detections(whole, probe), [output.numpy() for output in flatten(Core(whole)(probe))]
+        actual = self.tail(folder, info.signature)(raw)
+        if any(not np.allclose(actual[name], wanted, atol=1e-3) for name, wanted in expected.items()):
+            raise Unsupported(f"torchvision's '{self.name}' cannot be split into a graph and a tail.")
+        tail = [
+            Tensor(name, list(array.shape[1:]), array.dtype.name, compared=False) for name, array in expected.items()
+        ]
+        names = self._metadata().meta["categories"]
+        own = not self.weights_file and "num_classes" not in self.args
+        return replace(
+            info,
+            tail=tail,
+            classes=Classes(len(names), list(names)) if own else Classes(self.args.get("num_classes", len(names))),
+        )
 
     def export_with(self, stored: "Stored", folder: Path) -> ModelInfo:
         info = super().export_with(stored, folder)
@@ -51,14 +122,23 @@ class Torchvision(TorchModel):
         return info
 
     def own_preprocess(self) -> Preprocess:
-        transform = self._metadata().transforms()
-        return Preprocess(
-            resize=transform.resize_size[0],
-            crop=list(transform.crop_size) * 2,
-            interpolation=transform.interpolation.value,
-            scale=1 / 255,
-            mean=list(transform.mean),
-            std=list(transform.std),
+        transform, task = self._metadata().transforms(), self.known_task()
+        if task is TaskName.detection:  # it carries its preprocessing within
+            if not hasattr(self, "_own_transform"):
+                self.build([], trained=False)
+            own = self._own_transform
+            usual = named_set("raw", list(own.fixed_size or own.min_size[:1] * 2))
+            usual = replace(usual, scale=1 / 255, mean=list(own.image_mean), std=list(own.image_std))
+            return usual if own.fixed_size else usual.letterboxed()
+        size = list(transform.resize_size)
+        usual = Preprocess(
+            size[0], size * 2, transform.interpolation.value, 1 / 255, list(transform.mean), list(transform.std)
+        )
+        if task is TaskName.segmentation:
+            return usual.letterboxed()
+        crop = list(transform.crop_size) * (2 // len(transform.crop_size))
+        return replace(
+            usual, resize=size if size[1:] else size[0], crop=crop, frames=FRAMES if task is TaskName.video else None
         )
 
     def classes_of(self, count: int) -> Classes:
@@ -74,9 +154,7 @@ class Torchvision(TorchModel):
     def _metadata(self) -> Any:
         from torchvision import models
 
-        known = models.list_models(models)
-        if self.name not in known:
-            raise RunError(f"model.name: torchvision has no classifier '{self.name}'.{did_you_mean(self.name, known)}")
+        self.known_task()
         sets = models.get_model_weights(self.name).__members__
         name = self.named_weights or "DEFAULT"
         if name not in sets:

@@ -50,6 +50,15 @@ def check_reference(shop: Workshop, model: Entry[ModelInfo], task: Task, picture
         )
 
 
+def check_score(shop: Workshop, info: ModelInfo) -> None:
+    """For the tasks that have no test of the cause."""
+    score = shop.record.metrics.get(f"reference_{shop.record.model.get('metric')}", 1)
+    if info.trained and score < {"box_map": 0.02, "miou": 0.1}.get(shop.record.model.get("metric", ""), 0):
+        alert = f"The reference scores only {score:.1%}. Check its classes' order, its preprocessing and its decoding."
+        shop.record.alerts.append(alert)
+        shop.record.warnings.insert(0, alert)
+
+
 def _misses(shop: Workshop, expected: float, score: float, count: int) -> bool:
     """A subset (`dataset.limit`) is also allowed its sampling error."""
     unseen = 1 - count / shop.record.dataset["listed"]

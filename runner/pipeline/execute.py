@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from math import ceil
+from math import ceil, prod
 from pathlib import Path
 from time import perf_counter
 
@@ -16,8 +16,9 @@ from runner.datasets.rows import write_rows
 from runner.errors import RunError
 from runner.measure.machine import peak_memory_mb
 from runner.measure.timing import Timings, collect, time_calls
-from runner.models.base import Model, ModelInfo
+from runner.models.base import ModelInfo
 from runner.quant.literal import open_literal
+from runner.tasks.heads import Head
 from runner.tasks.mistakes import Suspect, preprocessing_suspects
 from runner.tasks.outputs import Outputs, output_files
 from runner.tasks.parity import Difference
@@ -27,6 +28,8 @@ from runner.tensors import Arrays, Signature
 UNTIMED_BATCH = 4
 JITTERED_PICTURES = 64
 TIMED_FEEDS = 8
+
+Run = Callable[[Arrays], Arrays]
 
 
 @dataclass
@@ -39,8 +42,38 @@ class Execution:
     placement: Placement
 
 
-def run_reference(model: Model, exported: Path, signature: Signature, inputs: Inputs, folder: Path) -> None:
-    _infer("reference", model.reference(exported, signature), signature, inputs, UNTIMED_BATCH, folder)
+@dataclass
+class Subject:
+    """The exported model, and what its task keeps of its outputs."""
+
+    info: ModelInfo
+    exported: Path
+    head: Head
+
+    @property
+    def kept(self) -> Signature:
+        return replace(self.info.signature, outputs=self.head.kept(self.info.signature))
+
+    @property
+    def untimed_batch(self) -> int:
+        return UNTIMED_BATCH if prod(self.info.signature.input.shape) < 500_000 else 1
+
+    def with_tail(self, run: Run) -> Run:
+        if not self.info.tail:
+            return run
+        signature = self.info.signature
+        tail = self.info.source.tail(self.exported, signature)
+
+        def whole(inputs: Arrays) -> Arrays:
+            outputs = run(inputs)
+            return outputs | tail([outputs[name] for name in signature.output_names])
+
+        return whole
+
+
+def run_reference(subject: Subject, inputs: Inputs, folder: Path) -> None:
+    run = subject.with_tail(subject.info.source.reference(subject.exported, subject.info.signature))
+    _infer("reference", run, subject, inputs, subject.untimed_batch, folder)
 
 
 def try_preprocessing(
@@ -61,9 +94,10 @@ def try_preprocessing(
 
 
 def run_literal(
-    graph: Path, signature: Signature, inputs: Inputs, threads: int, folder: Path, with_sensitivity: bool
+    graph: Path, subject: Subject, inputs: Inputs, threads: int, folder: Path, with_sensitivity: bool
 ) -> list[float] | None:
-    _infer("literal graph", open_literal(graph, threads), signature, inputs, UNTIMED_BATCH, folder)
+    signature, size = subject.kept, subject.untimed_batch
+    _infer("literal graph", subject.with_tail(open_literal(graph, threads)), subject, inputs, size, folder)
     if not with_sensitivity:
         return None
     rows = list(range(0, len(inputs.rows), ceil(len(inputs.rows) / JITTERED_PICTURES)))
@@ -71,21 +105,29 @@ def run_literal(
     with tempfile.TemporaryDirectory() as scratch:
         literal, jittered = Outputs(folder, signature, rows), Outputs(Path(scratch), signature, list(range(len(rows))))
         for seed in range(min(4, JITTERED_PICTURES // len(rows))):  # few pictures are run several times
-            run = open_literal(graph, threads, jitter=seed)
-            _infer("jittered graph", run, signature, some, UNTIMED_BATCH, Path(scratch))
+            run = subject.with_tail(open_literal(graph, threads, jitter=seed))
+            _infer("jittered graph", run, subject, some, size, Path(scratch))
             errors = (Difference.between(jittered, literal, index).rms for index in range(len(signature.outputs)))
             squares.append([np.mean(error**2) for error in errors])
     return np.sqrt(np.mean(squares, axis=0)).tolist()
 
 
 def run_backend(
-    backend: Backend, artifact: Path, source: Source, inputs: Inputs, threads: int, duration: float, folder: Path
+    backend: Backend,
+    artifact: Path,
+    source: Source,
+    subject: Subject,
+    inputs: Inputs,
+    threads: int,
+    duration: float,
+    folder: Path,
 ) -> Execution:
     """Evaluate and time one session, so that what is timed is what is verified."""
     start = perf_counter()
     session = backend.open(artifact, source, threads, folder / "session")
+    run = subject.with_tail(session.run)
     load_seconds = perf_counter() - start
-    _infer("backend", session.run, source.signature, inputs, source.batch_size, folder, pad=True)
+    _infer("backend", run, subject, inputs, source.batch_size, folder, pad=True)
     evaluation_seconds = perf_counter() - start - load_seconds
 
     size, rows = source.batch_size, inputs.rows
@@ -93,7 +135,7 @@ def run_backend(
     batches = (inputs.batch([rows[(start + offset) % len(rows)] for offset in range(size)]) for start in starts)
     feeds = [{source.signature.input.name: batch} for batch in batches]
     with progress.timing():
-        timings = time_calls(session.run, feeds, duration)
+        timings = time_calls(run, feeds, duration)
         device_timer = session.device_timer()
         device_timings = collect(device_timer, duration) if device_timer else None
     memory = peak_memory_mb()
@@ -103,13 +145,15 @@ def run_backend(
 
 def _infer(
     who: str,
-    run: Callable[[Arrays], Arrays],
-    signature: Signature,
+    run: Run,
+    subject: Subject,
     inputs: Inputs,
     size: int,
     folder: Path,
     pad: bool = False,
 ) -> None:
+    signature = subject.info.signature
+
     def chunks() -> Iterator[list[np.ndarray]]:
         for batch in inputs.batches(size, f"running the {who}"):
             count = len(batch)
@@ -122,6 +166,6 @@ def _infer(
                     raise RunError(f"The {who}'s '{tensor.name}' has shape {list(array.shape)}, not {expected}.")
                 if not np.isfinite(array[:count]).all():
                     raise RunError(f"The {who}'s '{tensor.name}' holds NaN or infinity.")
-            yield [outputs[name][:count] for name in signature.output_names]
+            yield subject.head.keep(signature, {name: array[:count] for name, array in outputs.items()})
 
-    write_rows(output_files(folder, signature), len(inputs.rows), chunks())
+    write_rows(output_files(folder, subject.kept), len(inputs.rows), chunks())

@@ -12,14 +12,16 @@ from runner.datasets.inputs import Inputs
 from runner.errors import RunError
 from runner.measure.contention import BUSY_SHARE, CpuSnapshot
 from runner.measure.statistics import percentiles, timing_warnings
-from runner.pipeline.execute import Execution, run_backend
+from runner.pipeline.execute import Execution, Subject, run_backend
 from runner.pipeline.record import TIMINGS, write_json
 from runner.pipeline.workshop import Workshop
 from runner.progress import Event
 from runner.tasks.outputs import Outputs
 
 
-def execute(shop: Workshop, artifact: Path, source: Source, inputs: Inputs, scratch: Path) -> tuple[Execution, Outputs]:
+def execute(
+    shop: Workshop, artifact: Path, source: Source, subject: Subject, inputs: Inputs, scratch: Path
+) -> tuple[Execution, Outputs]:
     backend, duration = shop.settings.backend, shop.settings.measure.duration
     snapshots: list[CpuSnapshot] = []
 
@@ -34,7 +36,9 @@ def execute(shop: Workshop, artifact: Path, source: Source, inputs: Inputs, scra
         worker = shop.worker("execute", shop.settings.backend_python)
         worker.watch = watch
         try:
-            execution = worker.call(run_backend, backend, artifact, source, inputs, shop.threads, duration, scratch)
+            execution = worker.call(
+                run_backend, backend, artifact, source, subject, inputs, shop.threads, duration, scratch
+            )
         finally:
             if any((scratch / "session").iterdir()):
                 shop.record.artifacts["backend_files"] = str(shutil.move(scratch / "session", shop.folder / "backend"))
@@ -46,7 +50,7 @@ def execute(shop: Workshop, artifact: Path, source: Source, inputs: Inputs, scra
             shop.record.warnings.append(
                 f"The machine was busy: other work took {share:.0%} of its cores during timing."
             )
-    return execution, Outputs(scratch, source.signature, list(range(len(inputs.rows))))
+    return execution, Outputs(scratch, subject.kept, list(range(len(inputs.rows))))
 
 
 def note_placement(shop: Workshop, placement: Placement, runtime: Runtime) -> None:

@@ -70,9 +70,14 @@ def prepare(shop: Workshop, listing: Listing, info: ModelInfo) -> Pictures:
     record.dataset["listed"] = len(listing.samples)
     everything = _decode(shop, "preprocess", samples, info)
     calibrates = settings.quant.calibrates or settings.model.mean_image == FROM_CALIBRATION
-    parts = split(everything.samples, settings.calibration if calibrates else None, settings.seed)
+    parts = split(
+        everything.samples, settings.calibration if calibrates else None, settings.seed, bool(info.preprocess.frames)
+    )
     record.warnings += parts.warnings
-    identities = [[sample.id, sample.picture.content_hash(), sample.label] for sample in everything.samples]
+    identities = [
+        [sample.id, sample.picture.content_hash(), sample.truth.content_hash() if sample.truth else sample.label]
+        for sample in everything.samples
+    ]
     record.hashes |= {"dataset": hash_value(identities), "scored": hash_value([identities[at] for at in parts.scored])}
     calibration = None
     if calibrates:
@@ -93,28 +98,30 @@ def _decode(shop: Workshop, stage: str, samples: list[Sample], info: ModelInfo) 
     pictures, geometry = [sample.picture for sample in samples], info.preprocess.geometry
     skip, code = shop.settings.dataset.skip_damaged, code_version("datasets")
     with shop.live.stage("hashing the pictures"):
-        key = [[picture.content_hash() for picture in pictures], geometry, skip, installed("pillow"), code]
+        key = [[picture.content_hash() for picture in pictures], geometry, skip, installed("pillow", "av"), code]
 
-    def build(folder: Path) -> list[int]:
+    def build(folder: Path) -> list[list[int] | None]:
         return shop.worker(stage, imports=("numpy",)).call(
             decode, pictures, geometry, shop.threads, folder / PIXELS, skip
         )
 
     entry = shop.cached(stage, key, build)
     inputs = Inputs(entry.folder / PIXELS, list(range(len(samples))), info.preprocess, info.signature.input)
+    samples = [replace(sample, size=size) for sample, size in zip(samples, entry.value, strict=True)]
+    names = [sample.id for sample in samples if sample.size is None]
     decoded = Decoded(samples, inputs, hash_value([entry.hashes, info.preprocess, info.signature.input, code]))
     if skip:
         skipped = shop.record.dataset.setdefault("skipped", [])
-        skipped += (names := [samples[position].id for position in entry.value])
+        skipped += names
         shop.record.metrics["skipped_images"] = len(skipped)
-    if not entry.value:
+    if not names:
         return decoded
     if len(names) == len(samples):
         raise RunError(f"None of the {len(samples)} pictures can be decoded: {first_few(names)}.")
     shop.record.warnings.append(
         f"{len(names)} of {len(samples)} pictures are damaged, and left out: {first_few(names)}."
     )
-    return decoded.only(sorted(set(range(len(samples))) - set(entry.value)))
+    return decoded.only([position for position, sample in enumerate(samples) if sample.size])
 
 
 def _subtract_mean_image(shop: Workshop, given: str, pictures: Pictures, info: ModelInfo) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 FORMAT = 1
 RESULT = "result.json"
 PREDICTIONS = "predictions.csv"
+EVIDENCE = "evidence.npz"
 TIMINGS = "timings.json"
 LOG = "run.log"
 

@@ -29,26 +29,29 @@ def run_stages(shop: Workshop) -> tuple[str, str | None]:
         return "built", stop
     task = scoring.task_for(shop, model.value, listing)
     data = pictures.prepare(shop, listing, model.value)
-    scored, reference = data.scored, stages.reference(shop, model, data.everything)
+    reading = stages.reading_of(shop, model, task.head)
+    scored, reference = data.scored, stages.reference(shop, reading, data.everything)
     doubts.check_reference(shop, model, task, data.everything, reference)
     reference = reference.only(data.positions)
 
     graph = stages.exported_graph(shop, model, runtime)
     if quantizes:
-        graph = stages.quantize(shop, model, graph, data.calibration, runtime)
+        graph = stages.quantize(shop, model, graph, data.calibration, runtime, task.float_tail)
     if runtime and settings.until is not Until.quantize:
         source = stages.source_for(shop, model, runtime)
         artifact = stages.compile_model(shop, model, graph, source)
     simulates = graph.quantized or (stop and quant.kind == "none")
-    literal = stages.literal(shop, model.value, graph, scored) if simulates else None
+    literal = stages.literal(shop, reading, graph, scored) if simulates else None
     if stop:
         scoring.score(shop, task, None, literal, reference, scored.samples)
+        doubts.check_score(shop, model.value)
         return "built", stop
 
     with tempfile.TemporaryDirectory(dir=shop.folder) as scratch:
-        execution, outputs = measuring.execute(shop, artifact, source, scored.inputs, Path(scratch))
+        execution, outputs = measuring.execute(shop, artifact, source, reading.subject, scored.inputs, Path(scratch))
         measuring.note_placement(shop, execution.placement, source.runtime)
         scoring.verify(shop, task, outputs, literal, reference, graph.tolerance, scored.samples)
         scoring.score(shop, task, outputs, literal, reference, scored.samples)
+    doubts.check_score(shop, model.value)
     measuring.note_timings(shop, execution)
     return "ok", None

@@ -6,12 +6,14 @@ from itertools import chain
 
 from runner.datasets.base import Listing, Sample
 from runner.errors import RunError
+from runner.hashing import hash_value
 from runner.models.base import ModelInfo
-from runner.pipeline.record import PREDICTIONS
+from runner.pipeline.record import EVIDENCE, PREDICTIONS
 from runner.pipeline.workshop import Workshop
 from runner.report.spreadsheet import write_csv
 from runner.tasks.base import Task
 from runner.tasks.choice import choose_task
+from runner.tasks.evidence import save_evidence
 from runner.tasks.outputs import Outputs, output_files
 from runner.tasks.parity import Tolerance
 
@@ -19,7 +21,12 @@ from runner.tasks.parity import Tolerance
 def task_for(shop: Workshop, info: ModelInfo, listing: Listing) -> Task:
     task = choose_task(shop.settings.model, info, listing)
     task.top_k, task.examples = shop.settings.top_k, shop.settings.dataset.examples
-    shop.record.model |= task.describe()
+    shop.record.model |= task.describe() | {"preprocess": asdict(info.preprocess), "preprocess_from": info.basis.name}
+    shop.record.hashes["preprocess"] = hash_value(info.preprocess)
+    if info.tail:
+        shop.record.model["split"] = (
+            "The backend runs the backbone and heads. The rest runs in PyTorch on the CPU, in FP32, and is timed too."
+        )
     shop.record.model["assumed"] += task.assumed
     shop.record.warnings += task.warnings
     return task
@@ -64,6 +71,13 @@ def score(
     first = next(rows := iter(scores.rows))
     write_csv(shop.folder / PREDICTIONS, list(first), chain([first], rows))
     record.artifacts["predictions"] = str(shop.folder / PREDICTIONS)
+    if scores.evidence:
+        save_evidence(shop.folder / EVIDENCE, scores.evidence)
+        record.artifacts["evidence"] = str(shop.folder / EVIDENCE)
+    for number, picture in enumerate(scores.pictures):
+        (shop.folder / "pictures").mkdir(exist_ok=True)
+        picture.save(shop.folder / "pictures" / f"{number}.jpg", quality=90)
+        record.artifacts["pictures"] = str(shop.folder / "pictures")
     if shop.settings.save_outputs and backend:
         (shop.folder / "outputs").mkdir(exist_ok=True)
         for path in output_files(backend.folder, backend.signature):

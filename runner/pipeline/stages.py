@@ -18,6 +18,7 @@ from runner.pipeline.pictures import Decoded
 from runner.pipeline.workshop import Workshop
 from runner.quant.base import GraphQuant, Job, Quantized
 from runner.quant.given import GIVEN
+from runner.tasks.heads import Head
 from runner.tasks.outputs import Outputs
 from runner.tasks.parity import FP16, FP32, Rule, Tolerance
 
@@ -32,6 +33,12 @@ class Graph:
     content: str  # a hash of it and of any weights beside it
     tolerance: Tolerance
     quantized: bool = False
+
+
+@dataclass
+class Reading:
+    subject: execute.Subject
+    content: str  # a hash of the model and of how its outputs are read
 
 
 def probe(shop: Workshop) -> Runtime:
@@ -108,17 +115,29 @@ def exported_graph(shop: Workshop, model: Entry[ModelInfo], runtime: Runtime | N
 
 
 def quantize(
-    shop: Workshop, model: Entry[ModelInfo], graph: Graph, calibration: Decoded | None, runtime: Runtime | None
+    shop: Workshop,
+    model: Entry[ModelInfo],
+    graph: Graph,
+    calibration: Decoded | None,
+    runtime: Runtime | None,
+    float_tail: bool,
 ) -> Graph:
     quant = shop.settings.quant
     assert isinstance(quant, GraphQuant)
     calibration = calibration if quant.calibrates else None
     profile = runtime.profile if runtime and quant.follows_profile else None
     versions = quant.libraries()
-    key = [graph.content, quant, quant.depends_on(), profile, calibration and calibration.content, versions]
+    key = [graph.content, quant, quant.depends_on(), profile, calibration and calibration.content, versions, float_tail]
 
     def build(folder: Path) -> Quantized:
-        job = Job(graph.path, folder / QUANTIZED, calibration.inputs if calibration else None, profile, shop.threads)
+        job = Job(
+            graph.path,
+            folder / QUANTIZED,
+            calibration.inputs if calibration else None,
+            profile,
+            shop.threads,
+            float_tail,
+        )
         if quant.accepts != "onnx":
             job = replace(job, model=model.value.source, exported=model.folder, signature=model.value.signature)
         return shop.worker("quantize", imports=GRAPH_IMPORTS).call(quant.quantize, job)
@@ -175,29 +194,37 @@ def compile_model(shop: Workshop, model: Entry[ModelInfo], graph: Graph, source:
     return entry.folder / entry.value
 
 
-def reference(shop: Workshop, model: Entry[ModelInfo], pictures: Decoded) -> Outputs:
+def reading_of(shop: Workshop, model: Entry[ModelInfo], head: Head) -> Reading:
+    own = shop.worker("postprocess", imports=()).call(head.depends_on) if head.inspects else None
+    code = code_version("tasks/heads.py", "tasks/decoders.py", "tasks/boxes.py", "pipeline/execute.py")
+    return Reading(
+        execute.Subject(model.value, model.folder, head), hash_value([model.folder.name, model.hashes, head, own, code])
+    )
+
+
+def reference(shop: Workshop, reading: Reading, pictures: Decoded) -> Outputs:
     """Run on the whole dataset, so that the cells of a sweep share it whatever each of them scores."""
-    source, signature = model.value.source, model.value.signature
-    key = [model.folder.name, model.hashes, pictures.content, code_version("pipeline/execute.py")]
+    subject, source = reading.subject, reading.subject.info.source
 
     def build(folder: Path) -> None:
-        shop.worker("reference", source.interpreter, source.imports).call(
-            execute.run_reference, source, model.folder, signature, pictures.inputs, folder
-        )
+        worker = shop.worker("reference", source.interpreter, source.imports)
+        worker.call(execute.run_reference, subject, pictures.inputs, folder)
 
-    return Outputs(shop.cached("reference", key, build).folder, signature, list(range(len(pictures.samples))))
+    entry = shop.cached("reference", [reading.content, pictures.content], build)
+    return Outputs(entry.folder, subject.kept, list(range(len(pictures.samples))))
 
 
-def literal(shop: Workshop, info: ModelInfo, graph: Graph, pictures: Decoded) -> Outputs:
-    code = code_version("quant/literal.py", "graph", "tasks", "pipeline/execute.py")
-    noisy, inputs = graph.tolerance.rule is Rule.noise, pictures.inputs
+def literal(shop: Workshop, reading: Reading, graph: Graph, pictures: Decoded) -> Outputs:
+    subject, noisy, inputs = reading.subject, graph.tolerance.rule is Rule.noise, pictures.inputs
+    code = code_version("quant/literal.py", "graph", "tasks/parity.py")
 
     def build(folder: Path) -> list[float] | None:
-        worker = shop.worker("literal", imports=GRAPH_IMPORTS)
-        return worker.call(execute.run_literal, graph.path, info.signature, inputs, shop.threads, folder, noisy)
+        worker = shop.worker("literal", imports=subject.info.source.imports if subject.info.tail else GRAPH_IMPORTS)
+        return worker.call(execute.run_literal, graph.path, subject, inputs, shop.threads, folder, noisy)
 
-    entry = shop.cached("literal", [graph.content, pictures.content, noisy, installed(*GRAPH_LIBRARIES), code], build)
-    return Outputs(entry.folder, info.signature, list(range(len(inputs.rows))), entry.value)
+    key = [graph.content, reading.content, pictures.content, noisy, installed(*GRAPH_LIBRARIES), code]
+    entry = shop.cached("literal", key, build)
+    return Outputs(entry.folder, subject.kept, list(range(len(inputs.rows))), entry.value)
 
 
 def _graph_hash(entry: Entry, name: str) -> str:

@@ -19,6 +19,7 @@ class Job:
     calibration: Inputs | None
     profile: Profile | None
     threads: int
+    float_tail: bool = False  # see `runner.quant.layers.tail_nodes`
     # The model source, its export folder and its signature, for a quantizer that takes another form than ONNX.
     model: Any = None
     exported: Path | None = None

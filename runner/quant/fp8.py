@@ -29,7 +29,7 @@ class Fp8(GraphQuant):
         from runner.quant.layers import excluded_nodes
 
         model = edit.raise_opset(edit.load(job.source), 19)  # the first with 8-bit floats
-        excluded = excluded_nodes(model, self.exclude) | set(edit.nodes(model, *placement.POOLS))
+        excluded = excluded_nodes(model, self.exclude, job.float_tail) | set(edit.nodes(model, *placement.POOLS))
         layers = [layer for layer in placement.weighted_layers(model, excluded) if _has_fp8_kernel(layer)]
         if not layers:
             raise Unsupported("No layer of this model has an FP8 kernel.")

@@ -35,7 +35,7 @@ class Int8(GraphQuant):
 
         assert job.profile is not None
         model = edit.raise_opset(edit.load(job.source), 13)  # the first with per-channel scales
-        excluded = excluded_nodes(model, self.exclude)
+        excluded = excluded_nodes(model, self.exclude, job.float_tail)
         layers = placement.weighted_layers(model, excluded)
         if not layers:
             raise Unsupported("No convolution or matrix product with FP32 weights is left to quantize.")

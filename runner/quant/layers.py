@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 import onnx_ir as ir
 
 from runner.errors import RunError, did_you_mean
+from runner.graph import edit, qdq
 
 
 def layer_name(node: ir.Node) -> str:
@@ -16,9 +17,9 @@ def layer_name(node: ir.Node) -> str:
     return ".".join(kept) or name
 
 
-def excluded_nodes(model: ir.Model, patterns: list[str]) -> set[ir.Node]:
+def excluded_nodes(model: ir.Model, patterns: list[str], float_tail: bool = False) -> set[ir.Node]:
     """A pattern takes the layers that it names, and all that they hold."""
-    excluded = set()
+    excluded = tail_nodes(model) if float_tail else set()
     for pattern in patterns:
         matches = {
             node
@@ -30,3 +31,16 @@ def excluded_nodes(model: ir.Model, patterns: list[str]) -> set[ir.Node]:
             raise RunError(f"quant.exclude: the model has no layer '{pattern}'.{hint}")
         excluded |= matches
     return excluded
+
+
+def tail_nodes(model: ir.Model) -> set[ir.Node]:
+    """All that feeds no weighted layer. A layer that only averages a softmax, as YOLO's box decoding does, is none."""
+    body: set[ir.Node] = set()
+    for node in reversed(model.graph):
+        weighted = node.op_type in (*qdq.WEIGHTED, "ConvTranspose") and edit.constant(node.inputs[1]) is not None
+        source = node.inputs[0] if weighted else None
+        while moved := edit.produced_by(source, "Transpose", "Reshape"):
+            source = moved.inputs[0]
+        if (weighted and not edit.produced_by(source, "Softmax")) or any(after in body for after in node.successors()):
+            body.add(node)
+    return set(model.graph) - body

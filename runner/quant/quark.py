@@ -79,7 +79,7 @@ class A8w8(GraphQuant):
         model = edit.load(job.source)
         quark = _import_quark()
         config = copy.deepcopy(getattr(quark, self.preset))
-        config.exclude = sorted(str(node.name) for node in excluded_nodes(model, self.exclude))
+        config.exclude = sorted(str(node.name) for node in excluded_nodes(model, self.exclude, job.float_tail))
         config.algo_config = [quark.CLEConfig()] if self.equalize else []
         # Quark folds each picture into its histograms at once, so its round trip through the disk saves nothing.
         config.extra_options["CalibOptimizeMem"] = False

@@ -35,6 +35,10 @@ class TorchInt8(GraphQuant):
         from runner.graph import edit
         from runner.models.pytorch import WEIGHTS
 
+        if job.float_tail:
+            raise Unsupported(
+                "torch_int8 is for classifiers: it would quantize another model's decoding. Use quant=int8."
+            )
         assert job.calibration and job.exported and job.signature
         module = job.model.restore(job.exported / WEIGHTS, job.signature)
         # On x86 this has 7-bit activations, so that its kernels do not saturate without VNNI.

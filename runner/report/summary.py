@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from runner.pipeline.record import FORMAT, PREDICTIONS, Record, write_json
+from runner.pipeline.record import EVIDENCE, FORMAT, PREDICTIONS, Record, write_json
 from runner.report.spreadsheet import read_csv, write_csv
 from runner.tasks.classification import paired_top1
+from runner.tasks.evidence import compare, load_evidence
 
 SUMMARY_JSON, SUMMARY_CSV = "summary.json", "summary.csv"
 
@@ -50,6 +51,8 @@ class Summary:
 
 
 def _on(run: Record, ids: set[str]) -> dict[str, float]:
+    if run.model.get("metric", "top1") != "top1":
+        return _dense_on(run, ids)
     columns: dict[str, list[str]] = defaultdict(list)
     for row in read_csv(Path(run.folder) / PREDICTIONS):
         if row["id"] in ids:
@@ -63,3 +66,23 @@ def _on(run: Record, ids: set[str]) -> dict[str, float]:
     if "label" in columns:
         metrics |= paired_top1(answers == columns["label"], reference == columns["label"])
     return {"images": len(ids)} | {prefix + name: value for name, value in metrics.items()}
+
+
+def _dense_on(run: Record, ids: set[str]) -> dict[str, float]:
+    rows = list(read_csv(Path(run.folder) / PREDICTIONS))
+    chosen, metrics = np.array([row["id"] in ids for row in rows]), {"images": float(len(ids))}
+    who, prefix = ("backend", "") if run.status == "ok" else ("literal", "simulated_")
+
+    def total(column: str) -> float:
+        return sum(float(row.get(f"{who}_{column}", 0)) for row in rows if row["id"] in ids)
+
+    if ids and f"{who}_agreement" in rows[0]:
+        metrics[f"{prefix}agreement"] = total("agreement") / len(ids)
+    elif total("total_score"):
+        metrics[f"{prefix}agreement"] = total("matched_score") / total("total_score")
+    if "evidence" in run.artifacts:
+        evidence = load_evidence(Path(run.folder) / EVIDENCE)
+        metrics |= compare(
+            run.model["metric"], {name: evidence[name] for name in ("reference", who) if name in evidence}, chosen
+        )
+    return metrics | {"images": len(ids)}

@@ -14,6 +14,11 @@ from runner.report.summary import Summary
 from runner.report.tracking import Tracker
 
 COLOURS = {"ok": "green", "built": "cyan", "unsupported": "yellow", "failed": "red"}
+METRICS = {"top1": "top-1", "miou": "mean IoU", "box_map": "box mAP", "mask_map": "mask mAP"}
+AGREEMENTS = {
+    "segmentation": "of pixels have the reference's class",
+    "detection": "of detections, by score, match the reference's",
+}
 
 
 def show_error(message: str) -> None:
@@ -36,6 +41,8 @@ def show_run(record: Record, tracker: Tracker | None) -> None:
         for warning in (warning for warning in record.warnings if warning not in record.alerts):
             console.print(Text.assemble(("Warning: ", "yellow"), warning))
     made = [record.artifacts[name] for name in ("onnx", "quantized", "compiled") if name in record.artifacts]
+    if "pictures" in record.artifacts:
+        _link(console, "Pictures", record.artifacts["pictures"])
     if "wts" in record.artifacts:
         _link(console, "Weights", record.artifacts["wts"])
     if made and record.status in ("ok", "built"):
@@ -55,8 +62,8 @@ def show_sweep(summary: Summary, tracker: Tracker | None, run_id: str | None) ->
     console = Console()
     for alert in dict.fromkeys(alert for run in summary.runs for alert in run.alerts):
         console.print(Text.assemble(("\nCheck this first: ", "bold red"), alert))
-    own = (run.model for run in summary.runs if "task" in run.model and run.model["preprocess_from"] != "weights")
-    for facts in dict.fromkeys(tuple(_model_facts(model)) for model in own):
+    models = (run.model for run in summary.runs if "task" in run.model and run.model["preprocess_from"] != "weights")
+    for facts in dict.fromkeys(tuple(_model_facts(model)) for model in models):
         _show_facts(console, facts)
     cells = [_row(run, shared, summary.keys) for run, shared in zip(summary.runs, summary.shared, strict=True)]
     columns = [name for name in cells[0] if any(row[name] for row in cells)]
@@ -66,7 +73,7 @@ def show_sweep(summary: Summary, tracker: Tracker | None, run_id: str | None) ->
     for run, row in zip(summary.runs, cells, strict=True):
         table.add_row(*(_status(run) if name == "status" else Text(row[name]) for name in columns))
     console.print(table)
-    if any("*" in row["top-1"] + row["agree"] for row in cells):
+    if any(row[name].endswith("*") for row in cells for name in (*METRICS.values(), "agree")):
         console.print("* Simulated: the graph as written, run on the CPU and not on that backend.")
     if any(summary.shared):
         console.print("Accuracy is on the pictures that the cells share. The drop is against FP32, in points.")
@@ -123,6 +130,7 @@ def _model_facts(model: dict[str, Any]) -> list[tuple[str, str]]:
 def _facts(record: Record) -> list[tuple[str, str]]:
     metrics, execution = record.metrics, record.execution
     facts = _model_facts(record.model)
+    facts += [("Split", record.model["split"])] if "split" in record.model else []
     facts += [("Assumed", text) for text in record.model["assumed"]]
     prefix, label = ("", "Accuracy") if record.status == "ok" else ("simulated_", "Simulated")
     if f"{prefix}top1" in metrics:
@@ -130,9 +138,25 @@ def _facts(record: Record) -> list[tuple[str, str]]:
         facts += [
             (label, f"top-1 {top1:.2%} ({round(top1 * count)} of {count}), top-5 {top5:.2%} ({round(top5 * count)})"),
             ("Reference", f"top-1 {metrics['reference_top1']:.2%}, top-5 {metrics['reference_top5']:.2%}"),
-            ("Drop", f"{_drop(metrics, prefix, ' points, 95% interval {low} to {high}')}"),
+            ("Drop", f"{_drop(metrics, prefix + 'top1', ' points, 95% interval {low} to {high}')}"),
         ]
-    if f"{prefix}agreement" in metrics:
+    for name in (name for name in METRICS if name != "top1" and prefix + name in metrics):
+        expected = metrics[f"reference_{name}"]
+        drop = _drop(metrics, prefix + name, " points, 95% interval {low} to {high}")
+        facts.append(
+            (
+                label,
+                f"{METRICS[name]} {metrics[prefix + name]:.2%}, reference {expected:.2%}, drop {drop}",
+            )
+        )
+    if f"{prefix}agreement" in metrics and (what := AGREEMENTS.get(record.model["task"])):
+        facts.append(
+            (
+                label if prefix else "Agreement",
+                f"{metrics[f'{prefix}agreement']:.1%} {what}, in {metrics['images']} pictures",
+            )
+        )
+    elif f"{prefix}agreement" in metrics:
         unlabelled = "" if f"{prefix}top1" in metrics else " unlabelled"
         text = f"same top class as the reference on {metrics[f'{prefix}agreement']:.1%} of {metrics['images']}"
         facts.append(("Agreement" if unlabelled == "" or not prefix else label, f"{text}{unlabelled} pictures"))
@@ -178,8 +202,8 @@ def _milliseconds(value: float) -> str:
     return f"{value:.3g}" if value < 100 else f"{value:.0f}"
 
 
-def _drop(metrics: dict[str, float], prefix: str, interval: str) -> str:
-    drop, low, high = (f"{100 * metrics[f'{prefix}top1_drop{end}']:.1f}" for end in ("", "_low", "_high"))
+def _drop(metrics: dict[str, float], name: str, interval: str) -> str:
+    drop, low, high = (f"{100 * metrics[f'{name}_drop{end}']:.1f}" for end in ("", "_low", "_high"))
     return drop + interval.format(low=low, high=high)
 
 
@@ -198,12 +222,15 @@ def _examples(record: Record) -> Table:
 
 def _row(run: Record, shared: dict[str, float], keys: list[str]) -> dict[str, str]:
     prefix, mark = ("", "") if run.status == "ok" else ("simulated_", "*")
-    metrics, labelled = run.metrics, f"{prefix}top1" in shared
+    metrics, own = run.metrics, prefix + run.model.get("metric", "top1")
     return {key: run.swept.get(key, "") for key in keys} | {
         "status": run.status,
         "images": f"{shared['images']}" if shared else "",
-        "top-1": f"{shared[f'{prefix}top1']:.1%}{mark}" if labelled else "",
-        "drop [95%]": _drop(shared, prefix, " [{low},{high}]") if labelled else "",
+        **{
+            title: f"{shared[own]:.1%}{mark}" if prefix + name == own and own in shared else ""
+            for name, title in METRICS.items()
+        },
+        "drop [95%]": _drop(shared, own, " [{low},{high}]") if own in shared else "",
         "agree": f"{shared[f'{prefix}agreement']:.1%}{mark}" if f"{prefix}agreement" in shared else "",
         "p50 ms": _milliseconds(metrics["latency_p50_ms"]) if "latency_p50_ms" in metrics else "",
         "per s": f"{metrics['throughput']:.0f}" if "throughput" in metrics else "",

@@ -24,7 +24,7 @@ from runner.report.redaction import redact
 if TYPE_CHECKING:
     from runner.report.summary import Summary
 
-RUN_FILES = ("predictions", "timings", "latency_plot", "mean_image")
+RUN_FILES = ("predictions", "timings", "latency_plot", "mean_image", "evidence")
 LONGEST_VALUE = 6000
 BATCH = 100
 
@@ -137,8 +137,8 @@ class Tracker:
         for path in (*paths, *(Path(record.artifacts[name]) for name in RUN_FILES if name in record.artifacts)):
             if path.exists():
                 self._client.log_artifact(run_id, str(path))
-        if "backend_files" in record.artifacts:
-            self._client.log_artifacts(run_id, record.artifacts["backend_files"], "backend")
+        for name in record.artifacts.keys() & {"backend_files", "pictures"}:
+            self._client.log_artifacts(run_id, record.artifacts[name], name.removesuffix("_files"))
         log_model_files(self._client, self._experiment.artifact_location, run_id, record)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from runner.datasets.base import Sample
 from runner.tasks import parity
+from runner.tasks.heads import Head
 from runner.tasks.outputs import Outputs
 
 # The literal graph's figures carry a prefix, so that none passes for a backend's.
@@ -19,12 +20,18 @@ class Scores:
     metrics: dict[str, float]
     rows: Iterable[dict[str, Any]]  # one per picture
     examples: list[dict[str, Any]] = field(default_factory=list)
+    pictures: list = field(default_factory=list)  # the first few, with the answers drawn on them
+    evidence: dict[str, Any] = field(default_factory=dict)  # see `runner.tasks.evidence`
 
 
 @dataclass(kw_only=True)
 class Task:
     name: ClassVar[str] = "none"
 
+    # Whether all that follows the last layers stays in floating point. One scale cannot serve both pixels and scores.
+    float_tail: ClassVar[bool] = True
+
+    head: Head = field(default_factory=Head)
     top_k: int = 5
     examples: int = 3  # how many pictures' answers are given in full
     assumed: list[str] = field(default_factory=list)

@@ -7,23 +7,37 @@ from pathlib import Path
 from runner.datasets.base import Listing
 from runner.datasets.class_file import read_classes
 from runner.datasets.classes import Classes, imagenet_1k
+from runner.datasets.clips import suited
 from runner.errors import RunError, did_you_mean, first_few
 from runner.models.base import Model, ModelInfo, TaskName
+from runner.tasks import dense_choice
 from runner.tasks.base import Task
-from runner.tasks.classification import Classification
+from runner.tasks.classification import Classification, Video
 from runner.tensors import Tensor
 
 
 def choose_task(model: Model, info: ModelInfo, listing: Listing) -> Task:
-    name = model.task or info.task
+    """Suits the listing to the model, and the model's preprocessing to the task."""
+    name = model.task or info.task or (TaskName.detection if model.postprocess else None)
+    if info.task and name not in (info.task, TaskName.none):
+        raise RunError(f"model.task: this model is for {info.task.name}.")
+    if model.postprocess and (name is not TaskName.detection or info.tail):
+        raise RunError("model.postprocess is for a detector that gives raw outputs.")
+    if name is TaskName.video and not info.preprocess.frames:
+        raise RunError("model.task=video needs model.input_shape=[channels,frames,height,width].")
+    listing.samples = suited(listing.samples, clips=bool(info.preprocess.frames))
     if name is TaskName.none:
         return Task()
     labels = sorted({sample.label for sample in listing.samples if sample.label is not None})
     given = read_classes(Path(model.classes).expanduser()) if model.classes else None
+    if name is TaskName.segmentation:
+        return dense_choice.segmentation(model, info, listing, given or info.classes)
+    if name is TaskName.detection:
+        return dense_choice.detection(model, info, listing, given or info.classes)
     declared = name is not None or given is not None or model.output is not None
     output = _scores(model, info, given or info.classes, len(listing.order or labels), declared)
     if output is None:
-        hint = "If this is a classifier, set model.task=classification or model.classes."
+        hint = "If it has one, set model.task to classification, segmentation, detection or video."
         return Task(warnings=[f"The model has no known task, so it gets parity and timing, and no accuracy. {hint}"])
 
     count = _count(output)
@@ -37,7 +51,8 @@ def choose_task(model: Model, info: ModelInfo, listing: Listing) -> Task:
     if len(info.signature.outputs) > 1 and model.output is None:
         assumed.append(f"The class scores are the output '{output.name}'. For another, set model.output.")
     index = info.signature.outputs.index(output)
-    return Classification(classes=classes, indices=classes.indices(labels), output=index, assumed=assumed)
+    kind = Video if info.preprocess.frames else Classification
+    return kind(classes=classes, indices=classes.indices(labels), output=index, assumed=assumed)
 
 
 def _count(output: Tensor) -> int:

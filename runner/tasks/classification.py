@@ -30,14 +30,14 @@ class Answers:
 @dataclass(kw_only=True)
 class Classification(Task):
     name: ClassVar[str] = "classification"
+    float_tail: ClassVar[bool] = False
 
     classes: Classes
     indices: dict[str, int]  # of each of the dataset's labels
     output: int = 0
 
     def describe(self) -> dict[str, Any]:
-        first = [self.classes.name(index) for index in range(min(10, self.classes.count))]
-        return super().describe() | {"classes": self.classes.count, "first_classes": first}
+        return super().describe() | self.classes.describe() | {"metric": "top1"}
 
     def labels(self, samples: list[Sample]) -> list[int] | None:
         return [self.indices[str(sample.label)] for sample in samples] if self.indices else None
@@ -93,6 +93,11 @@ class Classification(Task):
                 cells[f"{who}_probability"] = round(guesses[0]["probability"], 6)
                 cells[f"{who}_top_k"] = "; ".join(f"{guess['name']} ({guess['probability']:.4f})" for guess in guesses)
             yield cells
+
+
+@dataclass(kw_only=True)
+class Video(Classification):
+    name: ClassVar[str] = "video"
 
 
 def accuracy(answers: Answers, prefix: str = "") -> dict[str, float]:

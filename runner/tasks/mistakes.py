@@ -13,8 +13,9 @@ from runner.datasets.inputs import Inputs
 from runner.datasets.preprocess import Preprocess, named_set
 from runner.measure.statistics import proportion_interval
 
-SCREENED, CONFIRMED = 24, 160  # how many pictures another preprocessing is tried on, first and then
-CHANCE_OF_A_FALSE_ALARM = 0.005
+# How many pictures another preprocessing is tried on: first wrong ones, then fair samples while it looks better.
+SCREENED, CONFIRMED = 32, (160, 640)
+CHANCE_OF_A_FALSE_ALARM = 0.01
 
 
 @dataclass
@@ -90,7 +91,7 @@ def preprocessing_suspects(
     top_of: Callable[[Inputs], np.ndarray], inputs: Inputs, labels: np.ndarray, right: np.ndarray
 ) -> list[Suspect]:
     """Tries other channel orders and normalizations on a few wrong pictures, and the best on a fair sample."""
-    wrong, sample = _spread(np.flatnonzero(~right), SCREENED), _spread(np.arange(len(labels)), CONFIRMED)
+    wrong = _spread(np.flatnonzero(~right), SCREENED)
     if len(wrong) < 8:
         return []
 
@@ -102,8 +103,14 @@ def preprocessing_suspects(
     mended = [right_with(other, wrong).mean() for other, _ in others]
     suspects = []
     for (other, message), share in zip(others, mended, strict=True):
-        if share >= max(0.25, max(mended) - 0.15) and _clearly_better(now := right_with(other, sample), right[sample]):
-            suspects.append(Suspect(float(now.mean()), message))
+        for size in CONFIRMED if share >= max(0.2, max(mended) - 0.15) else ():
+            sample = _spread(np.arange(len(labels)), size)
+            now = right_with(other, sample)
+            if _clearly_better(now, right[sample]):
+                suspects.append(Suspect(float(now.mean()), message))
+                break
+            if now.sum() <= right[sample].sum() or len(sample) == len(labels):
+                break
     return suspects
 
 
@@ -145,8 +152,8 @@ def _spread(positions: np.ndarray, most: int) -> np.ndarray:
 
 
 def _clearly_better(right: np.ndarray, before: np.ndarray) -> bool:
-    """By a one-sided sign test, and by at least five points."""
+    """By a one-sided sign test, and by at least three points."""
     gained, lost = int((right & ~before).sum()), int((before & ~right).sum())
-    if gained - lost < ceil(0.05 * len(right)):
+    if gained - lost < ceil(0.03 * len(right)):
         return False
     return sum(comb(gained + lost, k) for k in range(lost + 1)) / 2 ** (gained + lost) < CHANCE_OF_A_FALSE_ALARM

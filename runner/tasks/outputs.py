@@ -35,6 +35,10 @@ class Outputs:
         for start in range(0, len(self.rows), size):
             yield read_rows(path, self.rows[start : start + size])
 
+    def named(self, name: str) -> Iterator[np.ndarray]:
+        """The last of that name: what a head adds comes after the graph's own outputs."""
+        return self.each(-1 - self.signature.output_names[::-1].index(name))
+
     def each(self, output: int = 0) -> Iterator[np.ndarray]:
         for chunk in self.chunks(output):
             yield from chunk

@@ -76,6 +76,12 @@ class Parity:
     def passed(self) -> bool:
         return self.used <= 1
 
+    def also(self, used: float, rule: str, picture: str) -> None:
+        """A task's own rule, which must hold as well."""
+        self.tolerance = f"{self.tolerance}, and {rule}"
+        if used > self.used:
+            self.used, self.worst_picture = used, picture
+
 
 def verify(
     backend: Outputs, literal: Outputs | None, reference: Outputs, tolerance: Tolerance, ids: list[str]
@@ -83,6 +89,8 @@ def verify(
     """Judge the backend against the literal graph, or against the reference where there is none."""
     verdicts, from_reference, from_target = [], [], []
     for index, tensor in enumerate(reference.signature.outputs):
+        if not tensor.compared:
+            continue
         total = Difference.between(backend, reference, index)
         own = Difference.between(backend, literal, index) if literal else total
         used, allowed = _judge(tolerance, own, literal.sensitivity[index] if literal and literal.sensitivity else 0.0)

@@ -1,0 +1,2 @@
+# Pictures with masks (dataset.path), as in Pascal VOC
+defaults: [/schema/dataset/voc@_here_, _self_]

@@ -1,0 +1,3 @@
+# The FCN segmenter, from torchvision
+defaults: [/schema/model/torchvision@_here_, _self_]
+name: fcn_resnet101

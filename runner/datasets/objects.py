@@ -1,0 +1,41 @@
+"""The annotated objects of one picture."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from runner.datasets.base import Sample, Truth
+from runner.errors import RunError
+from runner.hashing import hash_value
+
+
+@dataclass(slots=True)
+class Object:
+    category: int  # its position in the listing's `order`
+    corners: list[float]  # left, top, right, bottom
+    crowd: bool = False
+    outline: Any = None  # COCO's polygons or run lengths
+
+
+@dataclass
+class Objects(Truth):
+    objects: list[Object]
+    size: list[int] | None = None  # the height and width that the annotations are for, where they say
+    fractions: bool = False  # the corners run from 0 to 1
+
+    def content_hash(self) -> str:
+        return hash_value(self)
+
+    def in_pixels(self, sample: Sample) -> list[Object]:
+        assert sample.size
+        height, width = sample.size
+        if self.size and self.size != sample.size:
+            raise RunError(
+                f"'{sample.id}' is {width} x {height} upright, but is annotated as {self.size[1]} x {self.size[0]}."
+            )
+        if not self.fractions:
+            return self.objects
+        sides = (width, height, width, height)
+        return [
+            replace(item, corners=[at * side for at, side in zip(item.corners, sides, strict=True)])
+            for item in self.objects
+        ]
