@@ -61,4 +61,7 @@ if options.write:
     before, old, after = re.split(r"(?<=<!-- table -->\n)|(?=<!-- end -->)", page.read_text(encoding="utf-8"))
     kept = [line.strip("| ").split(" | ") for line in old.splitlines()[2:]]
     merged = {cells[0]: cells for cells in kept + rows}
-    page.write_text(f"{before}{table(headers, merged.values())}\n{after}", encoding="utf-8")
+    page.write_text(
+        f"{before}{table(headers, sorted(merged.values(), key=lambda cells: ('[' in cells[0], cells[0])))}\n{after}",
+        encoding="utf-8",
+    )

@@ -72,11 +72,11 @@ class Torchvision(TorchModel):
             return thaw(module)
         return module
 
-    def core(self, module: "torch.nn.Module") -> "torch.nn.Module":
+    def core(self, module: Any) -> "torch.nn.Module":
         from runner.models.detector_split import Core
 
         if self.known_task() is TaskName.segmentation:
-            module.register_module("aux_classifier", None)  # it serves training only
+            module.aux_classifier = None  # it serves training only
         return Core(module) if self.known_task() is TaskName.detection else module
 
     def tail(self, folder: Path, signature: Signature) -> Callable[[list[np.ndarray]], Arrays]:

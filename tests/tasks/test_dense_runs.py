@@ -139,6 +139,12 @@ def test_a_damaged_model_fails(world, request, task):
     assert world.faulty(*(settings or (*request.getfixturevalue("clips"), *folder("clips")))).refused("Parity failed")
 
 
+def test_a_torchvision_segmenter_has_several_classes_with_random_weights(cli):
+    model = "model=torchvision", "model.name=fcn_resnet50", "model.weights=random", "+model.args.aux_loss=true"
+    run = cli(*model, "model.input_shape=[3,48,64]", "dataset.limit=3")
+    assert (run.metrics["agreement"] > 0.999, run.record["parity"]["conclusive"]) == (True, True)
+
+
 def test_a_torchvision_detector_is_split_and_finds_boxes_with_random_weights(cli):
     model = "model=torchvision", "model.name=fasterrcnn_mobilenet_v3_large_320_fpn", "model.weights=random"
     run = cli(*model, "model.input_shape=[3,128,160]", "dataset.limit=3", "batch_size=2")
