@@ -72,7 +72,9 @@ class Mxnet(Model):
             ) from error
         try:
             shapes = [(1, *self.input_shape)]
-            mx.onnx.export_model(network.symbol, network.stored, shapes, [np.float32], str(folder / CONVERTED))
+            mx.onnx.export_model(
+                network.symbol, _with_fixed_gains(network), shapes, [np.float32], str(folder / CONVERTED)
+            )
         except (AttributeError, NotImplementedError) as error:
             raise Unsupported(f"MXNet cannot convert {symbol.name} to ONNX: {first_line(error)}") from error
 
@@ -141,6 +143,16 @@ def _for_inference(mx: Any, path: Path) -> Any:
         if node["op"] in ("SoftmaxOutput", "Softmax"):
             node.update(op="softmax", inputs=node["inputs"][:1], attrs={"axis": "1"})
     return mx.sym.load_json(json.dumps(graph))
+
+
+def _with_fixed_gains(network: "Network") -> dict[str, Any]:
+    """MXNet ignores the stored gain of a batch norm with `fix_gamma`, which is the default. Its exporter does not."""
+    nodes, stored = json.loads(network.symbol.tojson())["nodes"], dict(network.stored)
+    for node in nodes:
+        if node["op"] == "BatchNorm" and node.get("attrs", {}).get("fix_gamma", "True") in ("True", "true", "1"):
+            gain = nodes[node["inputs"][1][0]]["name"]
+            stored[gain] = stored[gain].ones_like()
+    return stored
 
 
 class Network:
