@@ -64,7 +64,7 @@ def _relabellings(labels: np.ndarray, classes: Classes, numbered: bool) -> Itera
                 f"The model's first output seems to be a background class, so labels are off by one. {fix}",
             )
         else:
-            yield labels + shift, f"The labels seem to be off by one. {fix}"
+            yield (labels + shift) % classes.count, f"The labels seem to be off by one. {fix}"
     keys: dict[str, Callable[[int], Any]] = {"numbers sorted as text (0, 1, 10)": str, "reversed": lambda index: -index}
     if classes.names:
         keys |= {"sorted by name": classes.name, "sorted by name, whatever its case": lambda i: classes.name(i).lower()}
