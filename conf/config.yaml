@@ -5,6 +5,8 @@ defaults:
   - backend: ort
   - dataset: sample
   - _self_
+  - experiment: null
+  - launcher: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -18,6 +20,3 @@ hydra:
   sweep:
     dir: ${output_dir}/sweeps/${now:%Y-%m-%d_%H-%M-%S_%f}
     subdir: ${hydra.job.num}
-  callbacks:
-    sweep:
-      _target_: runner.config.sweep_hook.SweepHook

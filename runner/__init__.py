@@ -1,6 +1,12 @@
 """A declarative experiment runner for vision-model deployment."""
 
 import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
+
+if TYPE_CHECKING:
+    from runner.records.record import Record
+    from runner.records.summary import Summary
 
 __version__ = "0.1.0"
 
@@ -12,3 +18,20 @@ for _variable, _value in (
     ("OPENVINO_TELEMETRY_OPTOUT", "1"),
 ):
     os.environ.setdefault(_variable, _value)
+
+
+def run(overrides: Sequence[str] = ()) -> "Record":
+    """One run, from the words that would follow `python -m runner`.
+
+    A run that fails gives a record with its reason. Words that cannot be understood raise `runner.errors.UsageError`.
+    """
+    from runner.launch.driver import call
+
+    return cast("Record", call(overrides, sweep=False))
+
+
+def sweep(overrides: Sequence[str] = ()) -> "Summary":
+    """The same for `--multirun`."""
+    from runner.launch.driver import call
+
+    return cast("Summary", call(overrides, sweep=True))

@@ -1,7 +1,10 @@
 """Failures whose message is written for the user, and shown with no traceback."""
 
+import errno
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+
+LESS_MEMORY = "Lower batch_size or calibration.samples, or run fewer cells at once"
 
 
 class RunError(Exception):
@@ -10,6 +13,35 @@ class RunError(Exception):
 
 class Unsupported(RunError):
     """Ends a run as `unsupported`. The message says why, and what to do."""
+
+
+class Departure(RunError):
+    """A model's outputs are not what they must be."""
+
+
+class Overdue(RunError):
+    """A worker ran past its deadline."""
+
+
+class UsageError(RunError):
+    """The command cannot be understood, so no run starts."""
+
+
+def full_disk(place: object) -> str:
+    return (
+        f"The disk is full{f' at {place}' if place else ''}. Free some space (runner cache prune), or move output_dir."
+    )
+
+
+def machine_fault(error: BaseException) -> str | None:
+    """What to tell the user, where the machine is the cause and not the code."""
+    if isinstance(error, MemoryError):
+        return f"The machine ran out of memory. {LESS_MEMORY}."
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return full_disk(error.filename)
+    if isinstance(error, OSError) and error.errno in (errno.EROFS, errno.EACCES, errno.EPERM) and error.filename:
+        return f"Cannot use '{error.filename}': {error.strerror}. Change its permissions, or move output_dir."
+    return None
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -29,6 +29,11 @@ def hash_given_file(key: str, path: str) -> str:
         raise RunError(f"{key}: cannot read '{Path(path).expanduser().absolute()}': {error.strerror}.") from error
 
 
+def forget_files() -> None:
+    """Between commands of one process. Windows has no time stamp that every change to a file must move."""
+    _hash_file.cache_clear()
+
+
 @cache
 def _hash_file(path: str, *version: int) -> str:
     """Remembered within one process only, so that a sweep reads each file once."""

@@ -1,8 +1,14 @@
 """Which libraries this interpreter has, found without importing them."""
 
+import json
 from importlib import metadata
+from pathlib import Path
+from urllib.parse import urlparse
 
 from runner.errors import Unsupported
+from runner.shell import command_line, program
+
+DISTRIBUTION = "vision-deploy-runner"
 
 
 def installed(*distributions: str) -> dict[str, str]:
@@ -20,9 +26,31 @@ def require(*distributions: str, extra: str) -> dict[str, str]:
     """The versions of distributions that must all be installed."""
     versions = installed(*distributions)
     if missing := [name for name in distributions if name not in versions]:
-        raise Unsupported(f"{' and '.join(missing)} is not installed. {install_hint(extra)}")
+        raise Unsupported(
+            f"{' and '.join(missing)} {'are' if missing[1:] else 'is'} not installed. {install_hint(extra)}"
+        )
     return versions
 
 
 def install_hint(extra: str) -> str:
-    return f'In the project\'s folder, run: pip install -c constraints.txt ".[{extra}]"'
+    return f"Run: {install_command(extra)}"
+
+
+def install_command(extra: str) -> str:
+    """From where this copy was installed. Its bare name could fetch a stranger's package."""
+    from urllib.request import url2pathname
+
+    try:
+        origin = json.loads(metadata.distribution(DISTRIBUTION).read_text("direct_url.json") or "{}")
+    except metadata.PackageNotFoundError:
+        origin = {}
+    url, words = origin.get("url"), ["-c", "constraints.txt", f".[{extra}]"]
+    if "vcs_info" in origin:
+        words = [f"{DISTRIBUTION}[{extra}] @ {origin['vcs_info']['vcs']}+{url}@{origin['vcs_info']['commit_id']}"]
+    elif "dir_info" in origin:
+        folder = Path(url2pathname(urlparse(url).path))
+        words = ["-c", str(folder / "constraints.txt"), *["-e"] * origin["dir_info"].get("editable", False)]
+        words.append(f"{folder}[{extra}]")
+    elif url:
+        words = [f"{DISTRIBUTION}[{extra}] @ {url}"]
+    return command_line([program("pip"), "install", *words])

@@ -15,7 +15,7 @@ import pytest
 from runner.__main__ import main
 from runner.config.schemas import SCHEMAS
 from runner.datasets.synthetic import Clouds
-from runner.report.spreadsheet import read_csv
+from runner.records.spreadsheet import read_csv
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, where waiting threads only spin
 ROOT = Path(__file__).resolve().parents[1]

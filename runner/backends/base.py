@@ -11,6 +11,8 @@ from runner.errors import Unsupported
 from runner.quant.profile import Profile
 from runner.tensors import Arrays, Signature
 
+PROFILED_CALLS = 10
+
 
 @dataclass
 class Runtime:
@@ -71,6 +73,10 @@ class Session(ABC):
     def placement(self, inputs: Arrays) -> Placement:
         """Called last, after timing, so it may run the model under a profiler."""
 
+    def layer_times(self, inputs: Arrays) -> dict[str, float] | None:
+        """Where the runtime has a profiler: the milliseconds that one call spends in each of its nodes."""
+        return None
+
     def device_timer(self) -> Callable[[], float] | None:
         """On a device with its own clock: what repeats the last run without copies, and gives its time in ms."""
         return None
@@ -82,12 +88,18 @@ class Backend(ABC):
     kinds: ClassVar[tuple[str, ...]]
     refusals: ClassVar[dict[str, str]] = {}
 
+    # The interpreter that has this backend's runtime, where that is not this one.
     python: str | None = None
 
     @property
     def accepts(self) -> str:
         """The form of model that it compiles: `onnx`, `torch`, `mxnet` or `layers` (see `runner.backends.layers`)."""
         return "onnx"
+
+    @property
+    def gpu(self) -> int | None:
+        """The NVIDIA GPU that it runs on, counted within CUDA_VISIBLE_DEVICES."""
+        return None
 
     def converts(self, kind: str) -> bool:
         """Whether it makes this precision itself, from FP32. There is then no literal graph."""

@@ -29,12 +29,18 @@ class MxnetBackend(Backend):
 
     kinds: ClassVar[tuple[str, ...]] = ("none",)
 
+    # What it runs on.
     device: Device = Device.cpu
+    # Which GPU.
     device_id: int = 0
 
     @property
     def accepts(self) -> str:
         return "mxnet"
+
+    @property
+    def gpu(self) -> int | None:
+        return self.device_id if self.device is Device.gpu else None
 
     def probe(self, kind: str) -> Runtime:
         versions = mxnet_versions()

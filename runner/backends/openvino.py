@@ -1,11 +1,12 @@
 """Intel's OpenVINO, on the CPU."""
 
 import io
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from runner.backends.base import Backend, Placement, Runtime, Session, Source
+from runner.backends.base import PROFILED_CALLS, Backend, Placement, Runtime, Session, Source
 from runner.errors import Unsupported
 from runner.libraries import require
 from runner.measure.machine import processor_features, processor_name
@@ -48,9 +49,10 @@ class OpenVino(Backend):
     def open(self, artifact: Path, source: Source, threads: int, folder: Path) -> Session:
         import openvino
 
-        return OpenVinoSession(
-            openvino.Core().import_model(io.BytesIO(artifact.read_bytes()), "CPU", _settings(threads)), source
-        )
+        def load(**more: object) -> Any:
+            return openvino.Core().import_model(io.BytesIO(artifact.read_bytes()), "CPU", _settings(threads) | more)
+
+        return OpenVinoSession(load, source)
 
 
 def _settings(threads: int) -> dict[str, object]:
@@ -66,13 +68,19 @@ def _settings(threads: int) -> dict[str, object]:
 
 
 class OpenVinoSession(Session):
-    def __init__(self, compiled: Any, source: Source) -> None:
-        self._compiled, self._source = compiled, source
-        self._request = compiled.create_infer_request()
+    def __init__(self, load: Callable[..., Any], source: Source) -> None:
+        self._load, self._compiled, self._source = load, load(), source
+        self._request = self._compiled.create_infer_request()
 
     def run(self, inputs: Arrays) -> Arrays:
         results = self._request.infer(inputs, share_inputs=True, share_outputs=True)
         return {name: results[name] for name in self._source.signature.output_names}
+
+    def layer_times(self, inputs: Arrays) -> dict[str, float] | None:
+        request = self._load(PERF_COUNT=True).create_infer_request()
+        for _ in range(PROFILED_CALLS):
+            request.infer(inputs)
+        return {node.node_name: node.real_time.total_seconds() * 1000 for node in request.profiling_info}
 
     def placement(self, inputs: Arrays) -> Placement:
         layers = {}

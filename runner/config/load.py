@@ -3,18 +3,17 @@
 from dataclasses import fields, is_dataclass
 from typing import Any, cast
 
-from hydra.core.global_hydra import GlobalHydra
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from runner.config.schemas import GROUPS
+from runner.config.composer import Composer
+from runner.config.folders import GROUPS
 from runner.config.settings import Settings
 from runner.datasets.preprocess import NAMED_SETS
 from runner.errors import RunError, did_you_mean, first_line
 
 
-def load_settings(config: DictConfig, choices: dict[str, str]) -> Settings:
+def load_settings(config: DictConfig, choices: dict[str, str], composer: Composer) -> Settings:
     """Merged into fresh schemas, because Hydra accepts any key that is written as +key=value."""
     given = cast(dict[str, Any], OmegaConf.to_container(config, enum_to_str=True))
     try:
@@ -26,7 +25,7 @@ def load_settings(config: DictConfig, choices: dict[str, str]) -> Settings:
             fresh[group] = schema
         _refuse_unknown_keys(given, fresh)
         merged = OmegaConf.merge(fresh, _with_preprocess_apart(given, fresh))
-        for group, options in _options(given["options"], choices).items():
+        for group, options in _options(given["options"], choices, composer).items():
             _refuse_unknown_keys(options, fresh[group], f"options.{choices[group]}.")
             merged = OmegaConf.merge(merged, {group: options})
         settings = cast(Settings, OmegaConf.to_object(merged))
@@ -37,7 +36,7 @@ def load_settings(config: DictConfig, choices: dict[str, str]) -> Settings:
     except OmegaConfBaseException as error:
         raise RunError(f"{error.full_key}: {first_line(error)}") from error
     if isinstance(settings.model.preprocess, str) and settings.model.preprocess not in NAMED_SETS:
-        settings.model.preprocess = _preset(settings.model.preprocess)
+        settings.model.preprocess = _preset(settings.model.preprocess, composer)
     return settings
 
 
@@ -48,10 +47,6 @@ def flat_settings(value: Any, prefix: str = "") -> dict[str, Any]:
     if isinstance(value, dict):
         return {k: v for key, item in value.items() for k, v in flat_settings(item, f"{prefix}{key}.").items()}
     return {prefix.rstrip("."): getattr(value, "name", value)}
-
-
-def group_choices(group: str) -> list[str]:
-    return GlobalHydra.instance().config_loader().get_group_options(group)
 
 
 def _refuse_unknown_keys(given: dict[str, Any], schema: DictConfig, prefix: str = "") -> None:
@@ -70,11 +65,11 @@ def _with_preprocess_apart(given: dict[str, Any], fresh: DictConfig) -> dict[str
     return given
 
 
-def _options(options: dict[str, Any], choices: dict[str, str]) -> dict[str, dict[str, Any]]:
+def _options(options: dict[str, Any], choices: dict[str, str], composer: Composer) -> dict[str, dict[str, Any]]:
     """The `options.<choice>.<key>` settings that apply to this run, by group."""
     for choice, keys in options.items():
         if choice not in choices.values():
-            known = [name for group in GROUPS for name in group_choices(group)]
+            known = [name for group in GROUPS for name in composer.loader.get_group_options(group)]
             if choice not in known:
                 raise RunError(f"options.{choice}: there is no such choice.{did_you_mean(choice, known)}")
         if not isinstance(keys, dict):
@@ -82,11 +77,10 @@ def _options(options: dict[str, Any], choices: dict[str, str]) -> dict[str, dict
     return {group: options[choice] for group, choice in choices.items() if choice in options}
 
 
-def _preset(name: str) -> Any:
-    loader = GlobalHydra.instance().config_loader()
-    presets = group_choices("model")
+def _preset(name: str, composer: Composer) -> Any:
+    presets = composer.loader.get_group_options("model")
     if name in presets:
-        model = loader.load_configuration("config", [f"model={name}"], RunMode.RUN).model
+        model = composer.compose([f"model={name}"]).model
         if not OmegaConf.missing_keys(model):
             return OmegaConf.to_object(model)
     hint = did_you_mean(name, [known for known in (*NAMED_SETS, *presets) if known != name])

@@ -8,6 +8,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 
 from runner.errors import did_you_mean, first_line
+from runner.libraries import install_hint
 
 
 def as_text_where_needed(argument: str) -> str:
@@ -22,14 +23,17 @@ def as_text_where_needed(argument: str) -> str:
     return argument
 
 
-def swept_keys(overrides: Iterable[str]) -> list[str]:
-    parsed = OverridesParser.create().parse_overrides(list(overrides))
-    return [override.key_or_group for override in parsed if override.is_sweep_override()]
+def by_key(overrides: Iterable[str]) -> dict[str, str]:
+    """Each value as it was typed. Of two for one key, the later counts."""
+    return {key.lstrip("+~"): value for key, _, value in (override.partition("=") for override in overrides)}
 
 
 def explain(error: HydraException, known_keys: Iterable[str]) -> str:
     """One line. Hydra's own advice for a misspelt key is to add it with a plus sign, which would only hide it."""
     text = str(error)
+    launcher = re.fullmatch(r"hydra/launcher/(joblib|submitit|ray)\w*", str(getattr(error, "missing_cfg_file", "")))
+    if launcher:
+        return f"Hydra's {launcher[1]} launcher is not installed. {install_hint(launcher[1])}"
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         return f"There is no {group} '{name}'.{did_you_mean(name, error.options)} Choices: {', '.join(error.options)}."

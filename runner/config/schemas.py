@@ -1,10 +1,12 @@
 """Tells Hydra about each choice's dataclass. A choice's YAML names its schema in its defaults list."""
 
-from pathlib import Path
+import sys
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from typing import Any
 
 from hydra.core.config_store import ConfigStore
 
-import runner
 from runner.backends.iree.backend import Iree
 from runner.backends.mxnet import MxnetBackend
 from runner.backends.openvino import OpenVino
@@ -14,6 +16,7 @@ from runner.backends.ort.npu import Npu
 from runner.backends.torch.backend import Torch, TorchCompile, TorchCuda
 from runner.backends.trt.backend import Trt
 from runner.backends.tvm.backend import Tvm
+from runner.config.folders import CONF, GROUPS, OPTIONAL_GROUPS, plug_ins
 from runner.config.settings import Settings
 from runner.datasets.cifar10 import Cifar10
 from runner.datasets.coco import Coco
@@ -25,20 +28,21 @@ from runner.datasets.recordio import RecordIo
 from runner.datasets.sample import SamplePhotographs
 from runner.datasets.synthetic import Synthetic
 from runner.datasets.voc import Voc
+from runner.errors import UsageError, first_line
+from runner.models.base import PREPROCESS_KEYS
 from runner.models.custom import Custom
 from runner.models.mxnet import Mxnet
 from runner.models.onnx import Onnx
 from runner.models.timm import Timm
 from runner.models.torchvision import Torchvision
 from runner.models.wts import Wts
+from runner.quant.auto import Auto
 from runner.quant.base import Quant
 from runner.quant.fp8 import Fp8
 from runner.quant.half import Bf16, Fp16
 from runner.quant.int8 import Int8
 from runner.quant.quark import A8w8, A16w8, Xint8
 from runner.quant.torch_int8 import TorchInt8
-
-GROUPS = ("model", "quant", "backend", "dataset")
 
 SCHEMAS = {
     "settings": Settings,
@@ -57,6 +61,7 @@ SCHEMAS = {
     "quant/a8w8": A8w8,
     "quant/a16w8": A16w8,
     "quant/torch_int8": TorchInt8,
+    "quant/auto": Auto,
     "backend/mxnet": MxnetBackend,
     "backend/ort": Ort,
     "backend/ort_cuda": OrtCuda,
@@ -82,12 +87,30 @@ SCHEMAS = {
     "dataset/synthetic": Synthetic,
 }
 
-_PACKAGE = Path(runner.__file__).parent
-# Inside the package in a wheel, and beside it in a checkout.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-
 
 def register() -> None:
+    store = ConfigStore.instance()
     for path, schema in SCHEMAS.items():
         group, _, name = f"schema/{path}".rpartition("/")
-        ConfigStore.instance().store(group=group, name=name, node=schema)
+        store.store(group=group, name=name, node=schema)
+    for group, point in plug_ins():
+        if point.name in (path.stem for path in (CONF / group).glob("*.yaml")):
+            raise UsageError(f"The plug-in {point.value} has the name of a shipped {group}, '{point.name}'. Rename it.")
+        try:
+            for own in (group, f"schema/{group}"):
+                store.store(group=own, name=point.name, node=point.load())
+        except Exception as error:  # the other choices still work
+            print(f"Warning: the plug-in {point.value} did not load: {first_line(error)}", file=sys.stderr)
+
+
+def known_keys() -> set[str]:
+    def keys(schema: Any, prefix: str) -> Iterator[str]:
+        for field in fields(schema):
+            yield prefix + field.name
+            if is_dataclass(field.type) and field.name not in GROUPS:
+                yield from keys(field.type, f"{prefix}{field.name}.")
+
+    found = {
+        key for path, schema in SCHEMAS.items() for key in keys(schema, path.rpartition("/")[0] + "." * ("/" in path))
+    }
+    return found | {*OPTIONAL_GROUPS, *(f"model.preprocess.{key}" for key in PREPROCESS_KEYS)}

@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Any
 
 from runner.backends.base import Backend
+from runner.compare.budget import Budget, Margins, Objective
 from runner.datasets.base import Dataset
 from runner.datasets.calibration import Calibration
 from runner.errors import RunError, Unsupported
@@ -20,19 +21,37 @@ class Until(Enum):
 
 @dataclass(kw_only=True)
 class Measure:
+    # Seconds of timing, for a run and again for each finalist of a sweep.
     duration: float = 3.0
 
 
 @dataclass(kw_only=True)
 class Limits:
-    download_gb: float = 200.0  # of one download, and of what one archive unpacks to
-    download_timeout: float = 60.0  # seconds in which a server sends nothing
+    # The size of one download, and of what one archive unpacks to.
+    download_gb: float = 200.0
+    # Seconds in which a download's server may send nothing.
+    download_timeout: float = 60.0
+
+
+@dataclass(kw_only=True)
+class CacheLimit:
+    # After each run or sweep, the entries that were used longest ago are removed down to this size.
+    limit_gb: float = 50.0
 
 
 @dataclass(kw_only=True)
 class Tracking:
+    # Unset, it is `MLFLOW_TRACKING_URI`, or else SQLite in `output_dir`. `none` turns tracking off.
     uri: str | None = None
+    # MLflow's experiment.
     experiment: str = "runner"
+    # Seconds to wait for an answer. A run's whole upload gets twice that, and a second for each megabyte of models.
+    timeout: float = 30.0
+
+
+# The settings that leave a cell's own figures as they are.
+AFTER_THE_RUN = {"tracking", "limits", "cache", "options", "timeout", "strict", "output_dir", "resume"}
+AFTER_THE_RUN |= {"budget", "objective", "baseline", "gate", "ship", "register"}
 
 
 @dataclass(kw_only=True)
@@ -41,20 +60,45 @@ class Settings:
     quant: Quant
     backend: Backend
     dataset: Dataset
+    # Pictures per call. Backends compile for this size.
+    batch_size: int = 1
+    # Threads that compute. Unset, the usable physical cores.
+    threads: int | None = None
+    # For random weights, synthetic pictures, subsets and the calibration draw.
+    seed: int = 0
     calibration: Calibration = field(default_factory=Calibration)
     measure: Measure = field(default_factory=Measure)
+    budget: Budget = field(default_factory=Budget)
+    # What the verdict optimizes.
+    objective: Objective = Objective.latency
+    # Rank the layers by accuracy and by time, and find the operator behind a parity failure.
+    diagnose: bool = False
+    # An earlier `result.json` or `summary.json` that this command must not fall behind.
+    baseline: str | None = None
+    gate: Margins = field(default_factory=Margins)
+    # Log the run, or each of a sweep's winners, as an MLflow model.
+    ship: bool = False
+    # Ship it, and register it under this name.
+    register: str | None = None
+    # A sweep's folder to finish.
+    resume: str | None = None
+    # Stop after this stage, with the status `built`.
+    until: Until | None = None
+    # Seconds for each worker of a stage.
+    timeout: float = 3600.0
+    # How many classes are listed for a picture.
+    top_k: int = 5
+    # Keep the backend's raw outputs in the run's folder.
+    save_outputs: bool = False
+    # Any status but `ok` exits non-zero.
+    strict: bool = False
+    # Holds the run folders, the cache and MLflow's store.
+    output_dir: str = "outputs"
+    cache: CacheLimit = field(default_factory=CacheLimit)
     tracking: Tracking = field(default_factory=Tracking)
     limits: Limits = field(default_factory=Limits)
+    # `+options.CHOICE.KEY=VALUE` sets a key only in the cells that use that choice.
     options: dict[str, Any] = field(default_factory=dict)
-    batch_size: int = 1
-    threads: int | None = None
-    seed: int = 0
-    timeout: float = 3600.0
-    until: Until | None = None
-    top_k: int = 5  # how many classes are listed for a picture
-    save_outputs: bool = False  # keep the backend's raw outputs in the run's folder
-    strict: bool = False
-    output_dir: str = "outputs"
 
     def check(self) -> None:
         """Refuse bad values and combinations that cannot work, before anything heavy loads."""
@@ -74,6 +118,7 @@ class Settings:
                 raise RunError(f"{key} must be above 0, not {value}.")
         if self.seed < 0:
             raise RunError(f"seed must not be negative: {self.seed}.")
+        self.budget.check()
         self.model.check()
         self.quant.check()
         if self.quant.accepts not in self.model.forms:

@@ -57,6 +57,7 @@ class Dataset(ABC):
     examples: ClassVar[int] = 3  # how many pictures' answers are shown in full
     real: ClassVar[bool] = True
 
+    # A seeded subset of this size, spread across the classes.
     limit: int | None = None
     # Pictures that cannot be decoded are left out and counted. Otherwise they fail the run.
     skip_damaged: bool = False

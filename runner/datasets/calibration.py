@@ -18,8 +18,11 @@ class Calibration:
     files: ClassVar[tuple[str, ...]] = ("path",)
     folders: ClassVar[tuple[str, ...]] = ("path",)
 
+    # Calibration pictures, in any form that a dataset can have. Unset, they are drawn from the dataset.
     path: str | None = None
+    # How many to use. Unset, 600 of `path`, or a draw of 64.
     samples: int | None = None
+    # Of the file that `path` names.
     sha256: str | None = None
 
     def own_set(self, clips: bool = False) -> list[Sample] | None:

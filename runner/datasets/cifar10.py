@@ -43,7 +43,9 @@ class CifarPicture(Picture):
 
 @dataclass(kw_only=True)
 class Cifar10(Dataset):
+    # Where the data is: a path, or the URL of a file or an archive.
     path: str = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
+    # Which part of the dataset.
     split: Part = Part.test
 
     def list_samples(self, seed: int) -> Listing:

@@ -23,6 +23,7 @@ class Coco(Dataset):
     folders: ClassVar[tuple[str, ...]] = ("path", "annotations")
     examples: ClassVar[int] = 8
 
+    # Where the data is: a path, or the URL of a file or an archive.
     path: str
     # A JSON file, or a folder of YOLO text files. By default it is looked for in the usual places.
     annotations: str | None = None

@@ -11,6 +11,7 @@ SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 class Folder(Dataset):
     """One subfolder per class, named by WordNet id, class name or number."""
 
+    # Where the data is: a path, or the URL of a file or an archive.
     path: str
 
     def list_samples(self, seed: int) -> Listing:

@@ -25,6 +25,7 @@ class ImageNet(Columns):
     files: ClassVar[tuple[str, ...]] = ("path", "labels")
     folders: ClassVar[tuple[str, ...]] = ("path", "labels")
 
+    # Where the data is: a path, or the URL of a file or an archive.
     path: str
     # For a flat folder: the devkit, or a label list. By default one is looked for in and beside the folder.
     labels: str | None = None
@@ -87,7 +88,9 @@ def _by_number(samples: list[Sample], labels: list[str], source: Path) -> list[S
 class Imagenette(Folder):
     """Ten of ImageNet's classes, from fast.ai."""
 
+    # Where the data is: a path, or the URL of a file or an archive.
     path: str = "https://s3.amazonaws.com/fast-ai-imageclas/imagenette2-320.tgz"
+    # Which part of the dataset.
     split: str = "val"
 
     def list_samples(self, seed: int) -> Listing:

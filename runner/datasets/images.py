@@ -16,6 +16,7 @@ class Images(Dataset):
 
     examples: ClassVar[int] = 20
 
+    # Where the data is: a path, or the URL of a file or an archive.
     path: str
 
     def list_samples(self, seed: int) -> Listing:

@@ -50,8 +50,11 @@ def _folded(name: str) -> str:
 class Columns(Dataset):
     """The settings of a label file. A column is named by its header, or by its number from 1."""
 
+    # The column of the pictures. Unset, it is worked out.
     picture_column: str | None = None
+    # The column of the labels. Unset, it is worked out.
     label_column: str | None = None
+    # Of the label file.
     encoding: str = "utf-8-sig"
 
     def labelled(self, key: str, path: Path, root: Path, partial: bool = False) -> Listing:
@@ -86,6 +89,7 @@ class Listed(Columns):
 
     folders: ClassVar[tuple[str, ...]] = ("root",)
 
+    # Where the data is: a path, or the URL of a file or an archive.
     path: str
     # Where the pictures' paths start, if not at the file's own folder.
     root: str | None = None

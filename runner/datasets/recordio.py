@@ -45,6 +45,7 @@ class RecordedPicture(Picture):
 class RecordIo(Dataset):
     folders: ClassVar[tuple[str, ...]] = ()
 
+    # Where the data is: a path, or the URL of a file or an archive.
     path: str
     # Which label to take, from 0, where records have several.
     label_index: int | None = None

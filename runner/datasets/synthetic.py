@@ -51,6 +51,7 @@ class Synthetic(Dataset):
 
     real: ClassVar[bool] = False
 
+    # How many pictures.
     samples: int = 16
 
     def list_samples(self, seed: int) -> Listing:

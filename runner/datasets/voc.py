@@ -56,6 +56,7 @@ class Mask(Truth):
 class Voc(Dataset):
     examples: ClassVar[int] = 8
 
+    # Where the data is: a path, or the URL of a file or an archive.
     path: str
     # A list in ImageSets/Segmentation. With no such folder, every mask is taken.
     split: str = "val"

@@ -140,6 +140,11 @@ def add_stored_constant(model: ir.Model, integers: np.ndarray, own: Grid, hint: 
     return edit.add_node(model, DQ, inputs, inputs[1].dtype, attributes)
 
 
+def along(values: np.ndarray, axis: int, rank: int) -> np.ndarray:
+    """One value, or one per channel, shaped to go with a tensor of this rank."""
+    return values.reshape([-1 if other == axis else 1 for other in range(rank)])
+
+
 def output_channel_axis(node: ir.Node) -> int:
     """Of a weighted node's weight."""
     transposed = node.attributes.get_int("transB")

@@ -16,7 +16,8 @@ BUSY_SHARE = 0.15
 class MachineTurn:
     """Any number of runs may work at once, but one that measures has the machine to itself."""
 
-    def __init__(self, on_wait: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, on_wait: Callable[[], None] = lambda: None, settle: Callable[[], None] = lambda: None) -> None:
+        """`settle` returns once this run's own work in the background has ended."""
         folder = Path(tempfile.gettempdir()) / "vision-deploy-runner"
         path = folder / "machine.lock"
         folder.mkdir(exist_ok=True)
@@ -26,19 +27,31 @@ class MachineTurn:
             folder.chmod(0o777)
             path.chmod(0o666)
         self._lock = ReadWriteLock(path, is_singleton=False)
-        self._on_wait = on_wait
+        self._on_wait, self._settle = on_wait, settle
 
     @contextmanager
-    def working(self) -> Iterator[None]:
-        self._take(self._lock.acquire_read)
+    def working(self, wait: bool = True) -> Iterator[None]:
+        """A command that was interrupted does not `wait` to write its last files."""
+        if wait:
+            self._take(self._lock.acquire_read)
         try:
             yield
         finally:
-            self._lock.release(force=True)
+            with suppress(RuntimeError):  # it was interrupted while it held nothing
+                self._lock.release(force=True)
+
+    @contextmanager
+    def resting(self) -> Iterator[None]:
+        """Inside `working`: lets others measure while this run waits for something."""
+        self._settle()
+        self._lock.release()
+        yield
+        self._take(self._lock.acquire_read)
 
     @contextmanager
     def measuring(self) -> Iterator[None]:
         """Only inside `working`, and never while holding a cache lock that a working run may wait for."""
+        self._settle()
         self._lock.release()
         self._take(self._lock.acquire_write)
         try:

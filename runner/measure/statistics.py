@@ -35,14 +35,14 @@ def timing_warnings(timings: Timings) -> list[str]:
     return warnings
 
 
-def proportion_interval(count: int, total: int) -> tuple[float, float]:
+def proportion_interval(count: float, total: int) -> tuple[float, float]:
     """Wilson's 95% interval."""
     centre = (count + Z95**2 / 2) / (total + Z95**2)
     half = Z95 * sqrt(count * (total - count) / total + Z95**2 / 4) / (total + Z95**2)
     return max(0.0, centre - half), min(1.0, centre + half)
 
 
-def paired_drop_interval(lost: int, gained: int, total: int) -> tuple[float, float]:
+def paired_drop_interval(lost: float, gained: float, total: int) -> tuple[float, float]:
     """The 95% interval of (lost - gained) / total, from the pictures on which two models disagree.
 
     Bonett and Price's adjustment adds one picture of each kind, which keeps the coverage when there are few.
@@ -50,3 +50,19 @@ def paired_drop_interval(lost: int, gained: int, total: int) -> tuple[float, flo
     loss, gain = (lost + 1) / (total + 2), (gained + 1) / (total + 2)
     half = Z95 * sqrt((loss + gain - (loss - gain) ** 2) / (total + 2))
     return max(-1.0, loss - gain - half), min(1.0, loss - gain + half)
+
+
+def student(degrees: float, level: float = 0.95) -> float:
+    """How many standard errors an interval reaches on each side."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees, (1 + level) / 2))
+
+
+def bootstrap_interval(estimate: float, resampled: np.ndarray, count: int) -> tuple[float, float]:
+    """The 95% percentile interval, widened to Student's: by itself it is too short for small samples."""
+    if count < 2:
+        return -1.0, 1.0
+    half = student(count - 1) * float(np.nanstd(resampled)) * sqrt(count / (count - 1))
+    low, high = np.nanpercentile(resampled, [2.5, 97.5]).tolist()
+    return max(-1.0, min(low, estimate - half)), min(1.0, max(high, estimate + half))

@@ -28,6 +28,10 @@ class Timings:
 
 def time_calls(call: Callable[[Feed], object], feeds: Sequence[Feed], duration: float) -> Timings:
     """Time `call` on each feed in turn. It must return only when its device has finished."""
+    return collect(sampler(call, feeds), duration)
+
+
+def sampler(call: Callable[[Feed], object], feeds: Sequence[Feed]) -> Callable[[], float]:
     upcoming = cycle(feeds)
 
     def sample() -> float:
@@ -36,7 +40,17 @@ def time_calls(call: Callable[[Feed], object], feeds: Sequence[Feed], duration: 
         call(feed)
         return (perf_counter_ns() - start) / 1e6
 
-    return collect(sample, duration)
+    return sample
+
+
+def one_round(sample: Callable[[], float], seconds: float) -> list[float]:
+    """For a session that has been paused, whose first call finds cold caches and is not counted."""
+    gc.disable()
+    try:
+        sample()
+        return list(_window(sample, seconds))
+    finally:
+        gc.enable()
 
 
 def collect(sample: Callable[[], float], duration: float) -> Timings:

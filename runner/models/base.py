@@ -63,23 +63,33 @@ class Model(ABC):
     # Whether `depends_on` needs the source's own libraries, and so a worker.
     inspects: ClassVar[bool] = False
 
+    # One sample's shape, such as `[3,32,32]`. Unset, it is the source's.
     input_shape: list[int] | None = None
+    # The ONNX opset to export.
     opset: int | None = 17
+    # Also write the weights as `.wts`.
     save_wts: bool = False
-    # Single keys, or the name of a whole set. A preset's name arrives here as that preset's Model.
+    # `imagenet`, `raw`, `yolo` or a preset's name, which arrives here as its Model. Or single keys: see Models.
     preprocess: Any = field(default_factory=lambda: dict.fromkeys(PREPROCESS_KEYS))
     # Subtracted from each picture's pixels: a file, or `calibration` for the mean of the calibration pictures.
     mean_image: str | None = None
+    # A text, JSON or YAML file of class names, in the order of the outputs.
     classes: str | None = None
+    # Where the source does not say.
     task: TaskName | None = None
-    # For a detector: `yolo`, one of its forms, or a function. The two numbers are for YOLO's.
+    # For a detector: `yolo`, one of its forms, or your own function.
     postprocess: str | None = None
+    # For YOLO: the least score that counts.
     score_threshold: float = 0.001
+    # For YOLO: the overlap at which the weaker of two boxes goes.
     nms_overlap: float = 0.7
     # Of several outputs, the one that the task reads.
     output: str | None = None
+    # The score from training. The run fails when the reference misses it.
     expected_top1: float | None = None
+    # By how much it may miss.
     expected_top1_margin: float = 0.005
+    # Of the model's file.
     sha256: str | None = None
 
     @property

@@ -22,6 +22,7 @@ class Custom(TorchModel):
 
     inspects: ClassVar[bool] = True
 
+    # `package.module.function`, which returns the module.
     factory: str
 
     def check(self) -> None:

@@ -29,9 +29,13 @@ class Mxnet(Model):
     libraries: ClassVar[tuple[str, ...]] = ("onnx", "onnx-ir", "onnxruntime", "numpy", "pillow")
     inspects: ClassVar[bool] = True
 
+    # Of the files `PREFIX-symbol.json` and `PREFIX-EPOCH.params`.
     prefix: str
+    # Which checkpoint.
     epoch: int = 0
+    # The interpreter that has MXNet.
     python: str | None = None
+    # The ONNX opset to export.
     opset: int | None = None
 
     @property

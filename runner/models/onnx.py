@@ -20,7 +20,9 @@ class Onnx(Model):
     files: ClassVar[tuple[str, ...]] = ("path", *Model.files)
     inspects: ClassVar[bool] = True
 
+    # A file or a URL.
     path: str
+    # The ONNX opset to export.
     opset: int | None = None
     # Unset, it is read from the input's shape.
     channels_last: bool | None = None

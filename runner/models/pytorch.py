@@ -34,9 +34,11 @@ class TorchModel(Model):
 
     # `pretrained`, `random`, the name of a set, or a checkpoint file.
     weights: str = "pretrained"
-    # For a checkpoint: whether to take its EMA weights; where in it the weights are; whether it may run code.
+    # For a checkpoint: whether to take its EMA weights. Unset, they are taken where it has them.
     ema: bool | None = None
+    # Where in the checkpoint the weights are.
     weights_key: str | None = None
+    # Whether the checkpoint may run code as it loads.
     allow_pickle: bool = False
     # Further arguments of the function that builds the module.
     args: dict[str, Any] = field(default_factory=dict)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 class Timm(TorchModel):
     """A timm architecture. A named set of weights is one of its tags, such as `a1_in1k`."""
 
+    # The architecture.
     name: str
 
     def architecture(self) -> str:

@@ -26,6 +26,7 @@ FRAMES = 16
 class Torchvision(TorchModel):
     """A torchvision model. A named set of weights is a member of its enum, such as `IMAGENET1K_V2`."""
 
+    # The architecture.
     name: str
 
     def architecture(self) -> str:

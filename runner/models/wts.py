@@ -27,8 +27,11 @@ class Wts(Model):
     imports: ClassVar[tuple[str, ...]] = TorchModel.imports
     files: ClassVar[tuple[str, ...]] = ("path", *Model.files)
 
+    # A file or a URL.
     path: str
+    # The architecture.
     name: str
+    # Whose architecture `name` is.
     library: Library = Library.auto
 
     def depends_on(self, seed: int) -> object:

@@ -1,1 +1,1 @@
-"""The stages of a run, their order, the cache, the worker process and the record."""
+"""One run's stages."""

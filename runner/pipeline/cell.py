@@ -1,4 +1,4 @@
-"""One run from start to end: whatever happens in its stages, it leaves a record, logs it and shows it."""
+"""One run's stages from start to end: whatever happens in them, the record says so."""
 
 import logging
 import traceback
@@ -8,58 +8,39 @@ from dataclasses import asdict
 from pathlib import Path
 
 import runner
-from runner.config.settings import Settings
-from runner.errors import RunError, Unsupported, first_line
+from runner.errors import RunError, Unsupported, first_line, machine_fault
 from runner.measure import machine
-from runner.measure.contention import MachineTurn
-from runner.pipeline.record import LOG, Record
+from runner.pipeline.resuming import Unchanged, set_aside
 from runner.pipeline.run import run_stages
-from runner.pipeline.sweep import Sweep
 from runner.pipeline.workshop import Workshop
-from runner.report import terminal
-from runner.report.live import Live
-from runner.report.redaction import redact
-from runner.report.tracking import Tracker
+from runner.records.record import LOG, Record
+from runner.records.redaction import redact
 
 
-def run_cell(
-    record: Record, load: Callable[[], Settings], tracker: Tracker | None, sweep: Sweep | None = None
-) -> Record:
-    """`load` is called here, so that a mistake in the settings is recorded like any other failure."""
-    live = Live(record.name, in_sweep=sweep is not None)
-    turn = MachineTurn(live.waiting)
-    with logging_to(Path(record.folder) / LOG), turn.working():
-        try:
-            _attempt(record, load, live, turn)
-        finally:
-            record.save()
-            if tracker:
-                with live.stage("logging to MLflow"):
-                    tracker.log(record, sweep.parent_run if sweep else None)
-                record.save()
-    if sweep:
-        terminal.show_cell(record)
-    else:
-        terminal.show_run(record, tracker)
-    return record
-
-
-def _attempt(record: Record, load: Callable[[], Settings], live: Live, turn: MachineTurn) -> None:
+def run_cell(record: Record, earlier: Record | None, open_shop: Callable[[], Workshop]) -> Record:
+    """Returns `earlier` where that still stands. A mistake that `open_shop` finds is recorded like any failure."""
+    shop = None
     try:
-        here = machine.describe()
-        record.machine, record.versions = asdict(here), {"runner": runner.__version__}
-        settings = load()
-        settings.check()
-        threads = settings.threads or here.cores
-        record.status, record.reason = run_stages(Workshop(settings, record, live, turn, threads))
+        record.machine, record.versions = asdict(machine.describe()), {"runner": runner.__version__}
+        shop = open_shop()
+        shop.earlier = earlier
+        record.status, record.reason = run_stages(shop)
+    except Unchanged:
+        assert earlier is not None
+        earlier.settings, earlier.swept, earlier.name = record.settings, record.swept, record.name
+        return earlier
     except RunError as error:
         record.status, record.reason = "unsupported" if isinstance(error, Unsupported) else "failed", redact(str(error))
     except KeyboardInterrupt:
-        record.reason = "Interrupted."
-        raise
+        if earlier and (shop is None or shop.earlier):
+            raise
+        record.reason, record.interrupted = "Interrupted.", True
     except Exception as error:
         logging.getLogger(__name__).error(traceback.format_exc())
-        record.reason = f"{type(error).__name__}: {first_line(error)}. The traceback is in {Path(record.folder) / LOG}"
+        bug = f"{type(error).__name__}: {first_line(error)}. The traceback is in {Path(record.folder) / LOG}"
+        record.reason = redact(machine_fault(error) or bug)
+    set_aside(shop.earlier if shop else earlier)
+    return record
 
 
 @contextmanager

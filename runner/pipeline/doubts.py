@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from runner.cache.store import Entry, code_version
 from runner.errors import RunError
 from runner.measure.statistics import Z95
 from runner.models.base import Basis, ModelInfo
-from runner.pipeline.cache import Entry, code_version
 from runner.pipeline.execute import try_preprocessing
 from runner.pipeline.pictures import Decoded
 from runner.pipeline.workshop import Workshop
@@ -83,6 +83,7 @@ def _try_preprocessing(
         return worker.call(try_preprocessing, model.value, model.folder, task.output, pictures.inputs, labels, right)
 
     key = [
+        model.folder.name,
         model.hashes,
         pictures.content,
         task.output,

@@ -4,25 +4,24 @@ import shutil
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from statistics import fmean, median
 
 import psutil
 
-from runner.backends.base import Placement, Runtime, Source
-from runner.datasets.inputs import Inputs
+from runner.backends.base import Placement, Runtime
 from runner.errors import RunError
 from runner.measure.contention import BUSY_SHARE, CpuSnapshot
 from runner.measure.statistics import percentiles, timing_warnings
-from runner.pipeline.execute import Execution, Subject, run_backend
-from runner.pipeline.record import TIMINGS, write_json
+from runner.pipeline.deployment import Deployment
+from runner.pipeline.execute import Execution, run_backend
 from runner.pipeline.workshop import Workshop
 from runner.progress import Event
+from runner.records.files import write_json
+from runner.records.record import TIMINGS
 from runner.tasks.outputs import Outputs
 
 
-def execute(
-    shop: Workshop, artifact: Path, source: Source, subject: Subject, inputs: Inputs, scratch: Path
-) -> tuple[Execution, Outputs]:
-    backend, duration = shop.settings.backend, shop.settings.measure.duration
+def execute(shop: Workshop, own: Deployment, scratch: Path) -> tuple[Execution, Outputs]:
     snapshots: list[CpuSnapshot] = []
 
     def watch(pid: int, event: Event) -> None:
@@ -36,9 +35,7 @@ def execute(
         worker = shop.worker("execute", shop.settings.backend_python)
         worker.watch = watch
         try:
-            execution = worker.call(
-                run_backend, backend, artifact, source, subject, inputs, shop.threads, duration, scratch
-            )
+            execution = worker.call(run_backend, own, shop.settings.measure.duration, scratch, shop.settings.diagnose)
         finally:
             if any((scratch / "session").iterdir()):
                 shop.record.artifacts["backend_files"] = str(shutil.move(scratch / "session", shop.folder / "backend"))
@@ -50,7 +47,7 @@ def execute(
             shop.record.warnings.append(
                 f"The machine was busy: other work took {share:.0%} of its cores during timing."
             )
-    return execution, Outputs(scratch, subject.kept, list(range(len(inputs.rows))))
+    return execution, Outputs(scratch, own.subject.kept, list(range(len(own.inputs.rows))))
 
 
 def note_placement(shop: Workshop, placement: Placement, runtime: Runtime) -> None:
@@ -86,6 +83,8 @@ def note_timings(shop: Workshop, execution: Execution) -> None:
         "evaluation_seconds": execution.evaluation_seconds,
     }
     record.warnings += timing_warnings(execution.timings)
+    for name, average in (("medians", median), ("means", fmean)):
+        record.execution[f"round_{name}_ms"] = [average(samples) for samples in execution.timings.rounds_ms]
     raw = {"latency": asdict(execution.timings)}
     if execution.device_timings:
         record.metrics |= percentiles(execution.device_timings, "device_latency")

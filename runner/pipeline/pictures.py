@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from runner.cache.store import code_version
 from runner.datasets.base import Listing, Sample
 from runner.datasets.inputs import Inputs, decode
 from runner.datasets.mean_image import fitted, mean_of
@@ -13,7 +14,6 @@ from runner.errors import RunError, first_few
 from runner.hashing import hash_given_file, hash_value
 from runner.libraries import installed
 from runner.models.base import Basis, ModelInfo
-from runner.pipeline.cache import code_version
 from runner.pipeline.workshop import Workshop
 
 PIXELS, MEAN = "pixels.npy", "mean.npy"
@@ -38,6 +38,7 @@ class Pictures:
     everything: Decoded
     positions: list[int]  # of those that are scored
     calibration: Decoded | None
+    drawn: list[int]  # the calibration pictures' positions, if they are the dataset's
 
     @property
     def scored(self) -> Decoded:
@@ -87,7 +88,7 @@ def prepare(shop: Workshop, listing: Listing, info: ModelInfo) -> Pictures:
         )
         record.hashes["calibration"] = hash_value([sample.picture.content_hash() for sample in calibration.samples])
         record.quantization["calibration_images"] = len(calibration.samples)
-    pictures = Pictures(everything, parts.scored, calibration)
+    pictures = Pictures(everything, parts.scored, calibration, parts.drawn)
     if settings.model.mean_image is not None:
         _subtract_mean_image(shop, settings.model.mean_image, pictures, info)
     return pictures
@@ -98,14 +99,17 @@ def _decode(shop: Workshop, stage: str, samples: list[Sample], info: ModelInfo) 
     pictures, geometry = [sample.picture for sample in samples], info.preprocess.geometry
     skip, code = shop.settings.dataset.skip_damaged, code_version("datasets")
     with shop.live.stage("hashing the pictures"):
-        key = [[picture.content_hash() for picture in pictures], geometry, skip, installed("pillow", "av"), code]
+        contents = [picture.content_hash() for picture in pictures]
 
     def build(folder: Path) -> list[list[int] | None]:
-        return shop.worker(stage, imports=("numpy",)).call(
+        sizes = shop.worker(stage, imports=("numpy",)).call(
             decode, pictures, geometry, shop.threads, folder / PIXELS, skip
         )
+        if contents != [picture.content_hash() for picture in pictures]:
+            raise RunError("A picture changed while the dataset was being read. Run it again.")
+        return sizes
 
-    entry = shop.cached(stage, key, build)
+    entry = shop.cached(stage, [contents, geometry, skip, installed("pillow", "av"), code], build)
     inputs = Inputs(entry.folder / PIXELS, list(range(len(samples))), info.preprocess, info.signature.input)
     samples = [replace(sample, size=size) for sample, size in zip(samples, entry.value, strict=True)]
     names = [sample.id for sample in samples if sample.size is None]

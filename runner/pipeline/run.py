@@ -1,11 +1,11 @@
 """The stages of a run, in order."""
 
-import tempfile
-from pathlib import Path
-
 from runner.config.settings import Until
-from runner.pipeline import doubts, fetching, measuring, pictures, scoring, stages
+from runner.pipeline import doubts, fetching, pictures, resuming, scoring, search, stages
+from runner.pipeline.bench import Bench
+from runner.pipeline.diagnosis import note_layers
 from runner.pipeline.workshop import Workshop
+from runner.quant.auto import Auto
 from runner.quant.base import GraphQuant
 
 
@@ -27,31 +27,29 @@ def run_stages(shop: Workshop) -> tuple[str, str | None]:
         stages.save_wts(shop, model)
     if settings.until is Until.export:
         return "built", stop
+
     task = scoring.task_for(shop, model.value, listing)
     data = pictures.prepare(shop, listing, model.value)
     reading = stages.reading_of(shop, model, task.head)
+    resuming.stop_if_unchanged(shop, [reading.content, data.everything.content, task.class_names(), stop])
     scored, reference = data.scored, stages.reference(shop, reading, data.everything)
     doubts.check_reference(shop, model, task, data.everything, reference)
-    reference = reference.only(data.positions)
 
-    graph = stages.exported_graph(shop, model, runtime)
-    if quantizes:
-        graph = stages.quantize(shop, model, graph, data.calibration, runtime, task.float_tail)
-    if runtime and settings.until is not Until.quantize:
-        source = stages.source_for(shop, model, runtime)
-        artifact = stages.compile_model(shop, model, graph, source)
+    bench = Bench(model, reading, task, data, runtime, runs=not stop)
+    if isinstance(quant, Auto):
+        settings.quant = search.Search(shop, bench, reference).run()
+    graph = bench.quantize(shop) if quantizes else stages.exported_graph(shop, model, runtime)
+    deployment = bench.compile(shop, graph, scored) if runtime and settings.until is not Until.quantize else None
     simulates = graph.quantized or (stop and quant.kind == "none")
     literal = stages.literal(shop, reading, graph, scored) if simulates else None
-    if stop:
-        scoring.score(shop, task, None, literal, reference, scored.samples)
-        doubts.check_score(shop, model.value)
-        return "built", stop
+    if settings.diagnose:
+        note_layers(shop, graph, scored)
 
-    with tempfile.TemporaryDirectory(dir=shop.folder) as scratch:
-        execution, outputs = measuring.execute(shop, artifact, source, reading.subject, scored.inputs, Path(scratch))
-        measuring.note_placement(shop, execution.placement, source.runtime)
-        scoring.verify(shop, task, outputs, literal, reference, graph.tolerance, scored.samples)
-        scoring.score(shop, task, outputs, literal, reference, scored.samples)
+    if stop or not deployment:
+        scoring.score(shop, task, None, literal, reference.only(data.positions), scored.samples)
+    else:
+        bench.execute(shop, deployment, graph, literal, reference.only(data.positions))
     doubts.check_score(shop, model.value)
-    measuring.note_timings(shop, execution)
-    return "ok", None
+    if isinstance(quant, Auto):
+        search.note_outcome(shop)
+    return "built" if stop else "ok", stop

@@ -1,16 +1,20 @@
 """Puts the task, the verdict on parity, the accuracy and each picture's answer into the record."""
 
+import io
 import shutil
+from base64 import b64encode
 from dataclasses import asdict
 from itertools import chain
+from typing import Any
 
 from runner.datasets.base import Listing, Sample
-from runner.errors import RunError
+from runner.errors import Departure
 from runner.hashing import hash_value
 from runner.models.base import ModelInfo
-from runner.pipeline.record import EVIDENCE, PREDICTIONS
 from runner.pipeline.workshop import Workshop
-from runner.report.spreadsheet import write_csv
+from runner.records.files import write_json
+from runner.records.record import CHANGES, EVIDENCE, PREDICTIONS
+from runner.records.spreadsheet import write_csv
 from runner.tasks.base import Task
 from runner.tasks.choice import choose_task
 from runner.tasks.evidence import save_evidence
@@ -46,7 +50,7 @@ def verify(
     shop.record.parity = {"passed": result.passed} | {k: v for k, v in asdict(result).items() if k != "metrics"}
     if not result.passed:
         output = f"the output '{result.worst_output}' of " * (len(result.outputs) > 1)
-        raise RunError(
+        raise Departure(
             f"Parity failed: the backend differs from the {result.against} by {result.used:.3g} times the tolerance "
             f"({result.tolerance}), most on {output}'{result.worst_picture}'."
         )
@@ -72,8 +76,15 @@ def score(
     write_csv(shop.folder / PREDICTIONS, list(first), chain([first], rows))
     record.artifacts["predictions"] = str(shop.folder / PREDICTIONS)
     if scores.evidence:
-        save_evidence(shop.folder / EVIDENCE, scores.evidence)
+        save_evidence(shop.folder / EVIDENCE, scores.evidence, task.class_names())
         record.artifacts["evidence"] = str(shop.folder / EVIDENCE)
+    if scores.right is not None:
+        record.keep_outcomes(scores.right)
+    if scores.changes:
+        write_json(
+            shop.folder / CHANGES, [vars(change) | {"picture": _jpeg(change.picture)} for change in scores.changes]
+        )
+        record.artifacts["changes"] = str(shop.folder / CHANGES)
     for number, picture in enumerate(scores.pictures):
         (shop.folder / "pictures").mkdir(exist_ok=True)
         picture.save(shop.folder / "pictures" / f"{number}.jpg", quality=90)
@@ -83,3 +94,8 @@ def score(
         for path in output_files(backend.folder, backend.signature):
             shutil.copy(path, shop.folder / "outputs")
         record.artifacts["outputs"] = str(shop.folder / "outputs")
+
+
+def _jpeg(picture: Any) -> str:
+    picture.save(encoded := io.BytesIO(), "JPEG", quality=75)
+    return b64encode(encoded.getvalue()).decode()

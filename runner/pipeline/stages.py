@@ -1,23 +1,26 @@
 """The cached stages. Each names what its result depends on, has a worker make it, and notes it in the record."""
 
+import os
 import tempfile
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from runner.backends.base import Runtime, Source
-from runner.errors import Unsupported
+from runner.cache.store import Entry, code_beside, code_version
+from runner.errors import RunError, Unsupported
 from runner.graph import prepare_file
-from runner.hashing import hash_value
+from runner.hashing import hash_file, hash_value
 from runner.libraries import installed
 from runner.models import wts_file
-from runner.models.base import GRAPH, GRAPH_IMPORTS, ModelInfo
+from runner.models.base import GRAPH, GRAPH_IMPORTS, Model, ModelInfo
 from runner.models.pytorch import WEIGHTS
 from runner.pipeline import execute
-from runner.pipeline.cache import Entry, code_beside, code_version
+from runner.pipeline.deployment import Subject
 from runner.pipeline.pictures import Decoded
 from runner.pipeline.workshop import Workshop
 from runner.quant.base import GraphQuant, Job, Quantized
 from runner.quant.given import GIVEN
+from runner.quant.integer import IntegerQuant
 from runner.tasks.heads import Head
 from runner.tasks.outputs import Outputs
 from runner.tasks.parity import FP16, FP32, Rule, Tolerance
@@ -33,11 +36,12 @@ class Graph:
     content: str  # a hash of it and of any weights beside it
     tolerance: Tolerance
     quantized: bool = False
+    job: Job | None = None  # that quantized it, before any repair
 
 
 @dataclass
 class Reading:
-    subject: execute.Subject
+    subject: Subject
     content: str  # a hash of the model and of how its outputs are read
 
 
@@ -58,13 +62,17 @@ def export(shop: Workshop) -> Entry[ModelInfo]:
     model, seed = shop.settings.model.for_export(), shop.settings.seed
     versions = installed(*model.libraries)
     with shop.live.stage("reading the model"):
+        files = _file_hashes(model)
         inspector = shop.worker("export", model.interpreter, model.imports)
         content = inspector.call(model.depends_on, seed) if model.inspects else model.depends_on(seed)
 
     def build(folder: Path) -> ModelInfo:
         if model.interpreter:
             shop.worker("export", model.interpreter).call(model.convert, folder)
-        return shop.worker("export", imports=model.imports).call(model.export, folder, seed)
+        info = shop.worker("export", imports=model.imports).call(model.export, folder, seed)
+        if files != _file_hashes(model):
+            raise RunError("The model's file changed while it was being read. Run it again.")
+        return info
 
     code = code_version("models", "datasets", "graph", "quant/literal.py", "tensors.py")
     entry = shop.cached("export", [model, content, versions, code], build)
@@ -79,9 +87,15 @@ def export(shop: Workshop) -> Entry[ModelInfo]:
         "preprocess": asdict(info.preprocess),
         "preprocess_from": info.basis.name,
         "precision": info.precision,
+        "trained": info.trained,
         "assumed": list(info.assumed),
     }
     return entry
+
+
+def _file_hashes(model: Model) -> list[str]:
+    paths = (Path(value).expanduser() for key in model.files if (value := getattr(model, key)))
+    return [hash_file(path) for path in paths if path.is_file() and os.access(path, os.R_OK)]
 
 
 def fit_settings(shop: Workshop, info: ModelInfo) -> bool:
@@ -122,39 +136,46 @@ def quantize(
     runtime: Runtime | None,
     float_tail: bool,
 ) -> Graph:
-    quant = shop.settings.quant
+    quant, record = shop.settings.quant, shop.record
     assert isinstance(quant, GraphQuant)
+    plain = quant.before_repair() if isinstance(quant, IntegerQuant) else quant
     calibration = calibration if quant.calibrates else None
     profile = runtime.profile if runtime and quant.follows_profile else None
-    versions = quant.libraries()
-    key = [graph.content, quant, quant.depends_on(), profile, calibration and calibration.content, versions, float_tail]
+    versions, code = quant.libraries(), code_version("quant", "graph", "tasks/parity.py")
+    job = Job(graph.path, Path(), calibration.inputs if calibration else None, profile, shop.threads, float_tail)
+    if quant.accepts != "onnx":
+        job = replace(job, model=model.value.source, exported=model.folder, signature=model.value.signature)
 
     def build(folder: Path) -> Quantized:
-        job = Job(
-            graph.path,
-            folder / QUANTIZED,
-            calibration.inputs if calibration else None,
-            profile,
-            shop.threads,
-            float_tail,
+        return shop.worker("quantize", imports=GRAPH_IMPORTS).call(
+            plain.quantize, replace(job, target=folder / QUANTIZED)
         )
-        if quant.accepts != "onnx":
-            job = replace(job, model=model.value.source, exported=model.folder, signature=model.value.signature)
-        return shop.worker("quantize", imports=GRAPH_IMPORTS).call(quant.quantize, job)
 
-    entry = shop.cached("quantize", [*key, code_version("quant", "graph", "tasks/parity.py")], build)
-    shop.record.versions = versions | shop.record.versions
-    shop.record.artifacts["quantized"] = str(entry.folder / QUANTIZED)
-    shop.record.warnings += entry.value.warnings
+    def repair(folder: Path) -> Quantized:
+        assert isinstance(quant, IntegerQuant)
+        shop.worker("repair", imports=GRAPH_IMPORTS).call(
+            quant.repair, replace(job, target=folder / QUANTIZED), job.target
+        )
+        return entry.value
+
+    key = [graph.content, plain, quant.depends_on(), profile, calibration and calibration.content, versions, float_tail]
+    entry = shop.cached("quantize", [*key, code], build)
+    job.target = entry.folder / QUANTIZED
+    if isinstance(quant, IntegerQuant) and quant.repairs:
+        entry = shop.cached("repair", [key, replace(quant, calibrated_on=None), installed("scipy"), code], repair)
+    if isinstance(quant, IntegerQuant) and quant.calibrated_on not in (None, record.hashes.get("calibration")):
+        record.warnings.append("This recipe was found on other calibration pictures, so it gives another model.")
+    record.versions = versions | record.versions
+    record.artifacts["quantized"] = str(entry.folder / QUANTIZED)
+    record.warnings += entry.value.warnings
     if profile:
-        shop.record.quantization["profile"] = asdict(profile)
-    return Graph(entry.folder / QUANTIZED, _graph_hash(entry, QUANTIZED), entry.value.tolerance, quantized=True)
+        record.quantization["profile"] = asdict(profile)
+    return Graph(entry.folder / QUANTIZED, _graph_hash(entry, QUANTIZED), entry.value.tolerance, True, job)
 
 
 def source_for(shop: Workshop, model: Entry[ModelInfo], runtime: Runtime) -> Source:
     settings = shop.settings
-    store = shop.cache.root / "runtimes" / hash_value([runtime.versions, runtime.device])[:32]
-    store.mkdir(parents=True, exist_ok=True)
+    store = shop.cache.shared_folder("runtimes", [runtime.versions, runtime.device])
     info = model.value
     return Source(info.signature, settings.batch_size, settings.quant.kind, runtime, info.source, model.folder, store)
 
@@ -196,9 +217,11 @@ def compile_model(shop: Workshop, model: Entry[ModelInfo], graph: Graph, source:
 
 def reading_of(shop: Workshop, model: Entry[ModelInfo], head: Head) -> Reading:
     own = shop.worker("postprocess", imports=()).call(head.depends_on) if head.inspects else None
-    code = code_version("tasks/heads.py", "tasks/decoders.py", "tasks/boxes.py", "pipeline/execute.py")
+    code = code_version(
+        "tasks/heads.py", "tasks/decoders.py", "tasks/boxes.py", "pipeline/execute.py", "pipeline/deployment.py"
+    )
     return Reading(
-        execute.Subject(model.value, model.folder, head), hash_value([model.folder.name, model.hashes, head, own, code])
+        Subject(model.value, model.folder, head), hash_value([model.folder.name, model.hashes, head, own, code])
     )
 
 
@@ -214,8 +237,8 @@ def reference(shop: Workshop, reading: Reading, pictures: Decoded) -> Outputs:
     return Outputs(entry.folder, subject.kept, list(range(len(pictures.samples))))
 
 
-def literal(shop: Workshop, reading: Reading, graph: Graph, pictures: Decoded) -> Outputs:
-    subject, noisy, inputs = reading.subject, graph.tolerance.rule is Rule.noise, pictures.inputs
+def literal(shop: Workshop, reading: Reading, graph: Graph, pictures: Decoded, for_parity: bool = True) -> Outputs:
+    subject, noisy, inputs = reading.subject, for_parity and graph.tolerance.rule is Rule.noise, pictures.inputs
     code = code_version("quant/literal.py", "graph", "tasks/parity.py")
 
     def build(folder: Path) -> list[float] | None:

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from time import perf_counter
+from time import monotonic, perf_counter
 from typing import TypeVar
 
+from runner.cache.store import Cache, Entry
 from runner.config.settings import Settings
 from runner.measure.contention import MachineTurn
-from runner.pipeline.cache import Cache, Entry
-from runner.pipeline.record import LOG, Record
-from runner.pipeline.worker import Worker
+from runner.records.record import LOG, Record
 from runner.report.live import Live
+from runner.workers.worker import Worker
 
 T = TypeVar("T")
 
@@ -24,17 +24,20 @@ class Workshop:
     live: Live
     turn: MachineTurn
     threads: int
+    cache: Cache
+    earlier: Record | None = None  # the result that a resumed cell already has
+    # For a trial of a search: its stages leave no lines, and its workers stop at this monotonic time.
+    quiet: bool = False
+    deadline: float | None = None
 
     @property
     def folder(self) -> Path:
         return Path(self.record.folder)
 
-    @property
-    def cache(self) -> Cache:
-        return Cache(Path(self.settings.output_dir).absolute() / "cache")
-
     def worker(self, stage: str, python: str | None = None, imports: tuple[str, ...] | None = None) -> Worker:
-        return Worker(stage, self.folder / LOG, self.settings.timeout, self.threads, python, self.live.watch, imports)
+        timeout = self.settings.timeout
+        timeout = timeout if self.deadline is None else min(timeout, self.deadline - monotonic())
+        return Worker(stage, self.folder / LOG, timeout, self.threads, python, self.live.watch, imports)
 
     def cached(self, stage: str, key: object, build: Callable[[Path], T], shelf: str | None = None) -> Entry[T]:
         """Stages that name the same `shelf` share their entries."""
@@ -49,7 +52,7 @@ class Workshop:
     def timed(self, stage: str) -> Iterator[None]:
         self.record.stages[stage] = {"seconds": 0.0, "cached": False}
         start = perf_counter()
-        with self.live.stage(stage, self.record.stages[stage]):
+        with self.live.stage(stage, None if self.quiet else self.record.stages[stage]):
             try:
                 yield
             finally:

@@ -3,13 +3,19 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from runner.datasets.inputs import Inputs
 from runner.libraries import installed
 from runner.quant.profile import Profile
 from runner.tasks.parity import FP32, Tolerance
 from runner.tensors import Signature
+
+if TYPE_CHECKING:
+    from runner.quant.layers import Originals
+    from runner.quant.network import Network
+
+ORIGINALS = "originals.npz"  # beside a quantized graph: see `runner.quant.layers.load_originals`
 
 
 @dataclass
@@ -67,3 +73,16 @@ class GraphQuant(Quant, ABC):
 
     @abstractmethod
     def quantize(self, job: Job) -> Quantized: ...
+
+    def originals(self, job: Job) -> "Originals":
+        """The FP32 weights that `quantize` rounded into `job.target`."""
+        from runner.quant.layers import load_originals
+
+        return load_originals(job.target.with_name(ORIGINALS), job.source)
+
+    def network(self, job: Job, graph: Path) -> "Network":
+        """`graph`, which is `job.target` or a repair of it, to be run layer by layer."""
+        from runner.graph import edit
+        from runner.quant.network import Network
+
+        return Network(edit.load(graph), self.originals(job), job.threads)

@@ -1,11 +1,15 @@
 """16-bit floats. The precision goes into the graph, since strongly typed compilers take it from nowhere else."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
 
 from runner.errors import first_few
 from runner.quant.base import GraphQuant, Job, Quantized
 from runner.tasks.parity import BF16, FP16, Tolerance
+
+if TYPE_CHECKING:
+    from runner.quant.network import Network
 
 
 @dataclass(kw_only=True)
@@ -28,6 +32,18 @@ class Fp16(GraphQuant):
         edit.save(model, job.target)
         warning = f"Layers whose constants overflow {self.precision} stay in FP32: {first_few(too_large)}."
         return Quantized(self.tolerance, [warning] if too_large else [])
+
+    def network(self, job: Job, graph: Path) -> "Network":
+        import onnx_ir as ir
+
+        from runner.graph import edit
+        from runner.quant.layers import excluded_nodes
+        from runner.quant.network import Network
+
+        model = edit.load(job.source)
+        network, kept = Network(model, {}, job.threads), excluded_nodes(model, self.exclude)
+        network.round_layers_to(ir.DataType[self.onnx_type].numpy(), {str(node.name) for node in kept})
+        return network
 
 
 @dataclass(kw_only=True)

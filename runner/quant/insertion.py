@@ -26,7 +26,7 @@ def insert_fp8(model: ir.Model, plan: Plan, ranges: Ranges) -> None:
     for layer in plan.layers:
         weight, axis, largest = _channels(layer)
         scale = largest / FP8_LARGEST
-        stored = (weight / _along(scale, axis, weight.ndim)).clip(-FP8_LARGEST, FP8_LARGEST).astype(fp8)
+        stored = (weight / qdq.along(scale, axis, weight.ndim)).clip(-FP8_LARGEST, FP8_LARGEST).astype(fp8)
         grid = qdq.Grid(scale, np.zeros(scale.shape, fp8), axis)
         layer.replace_input_with(1, qdq.add_stored_constant(model, stored, grid, "weight"))
     scales = {value: max(-low, high, TINY) / FP8_LARGEST for value, (low, high) in ranges.items()}
@@ -50,7 +50,7 @@ def _store_integer_weights(model: ir.Model, layer: ir.Node, input_scale: np.ndar
         grid = qdq.Grid(scale * input_scale, np.zeros(scale.shape, np.int32), 0)
         integers = np.rint(bias.astype(np.float64) / grid.scale).astype(np.int32)
         layer.replace_input_with(2, qdq.add_stored_constant(model, integers, grid, "bias"))
-    integers = np.rint(weight / _along(scale, axis, weight.ndim)).clip(-limit, limit).astype(np.int8)
+    integers = np.rint(weight / qdq.along(scale, axis, weight.ndim)).clip(-limit, limit).astype(np.int8)
     grid = qdq.Grid(scale, np.zeros(scale.shape, np.int8), axis)
     layer.replace_input_with(1, qdq.add_stored_constant(model, integers, grid, "weight"))
 
@@ -61,10 +61,6 @@ def _channels(layer: ir.Node) -> tuple[np.ndarray, int, np.ndarray]:
     assert weight is not None
     largest = np.abs(weight).max(axis=tuple(other for other in range(weight.ndim) if other != axis))
     return weight, axis, np.maximum(largest, np.float32(TINY))
-
-
-def _along(values: np.ndarray, axis: int, rank: int) -> np.ndarray:
-    return values.reshape([-1 if other == axis else 1 for other in range(rank)])
 
 
 def _insert_pairs(model: ir.Model, plan: Plan, grids: dict[ir.Value, qdq.Grid]) -> None:

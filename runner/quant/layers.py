@@ -1,20 +1,45 @@
-"""The model's own names for the nodes of its graph."""
+"""A graph's layers: their names, their FP32 weights, and which are left out of quantization."""
 
 from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from runner.errors import RunError, did_you_mean
 from runner.graph import edit, qdq
+from runner.graph.names import module_name, operator_name
+
+# Each weighted node's FP32 constants, by its name and their place among its inputs.
+Originals = dict[str, dict[int, np.ndarray]]
 
 
 def layer_name(node: ir.Node) -> str:
-    """`layer1.0.conv1` for the node that PyTorch exported as `/layer1/layer1.0/conv1/Conv`."""
-    name = node.name or node.outputs[0].name or ""
-    scopes = name.split("/")[1:-1] if name.startswith("/") else []
-    # A container's child repeats the container's name.
-    kept = [scope for scope, inner in zip(scopes, [*scopes[1:], ""], strict=False) if not inner.startswith(f"{scope}.")]
-    return ".".join(kept) or name
+    return module_name(node.name or node.outputs[0].name or "")
+
+
+def originals_of(model: ir.Model) -> Originals:
+    return {
+        str(node.name): {slot: a for slot in (1, 2) if (a := edit.constant(edit.input_of(node, slot))) is not None}
+        for node in edit.nodes(model, *qdq.WEIGHTED, "ConvTranspose")
+    }
+
+
+def save_originals(path: Path, originals: Originals) -> None:
+    arrays: dict[str, Any] = {f"{slot}{name}": a for name, own in originals.items() for slot, a in own.items()}
+    np.savez(path, **arrays)
+
+
+def load_originals(saved: Path, graph: Path) -> Originals:
+    """Those that a quantizer saved because it changed them before rounding, or else the FP32 graph's."""
+    if not saved.exists():
+        return originals_of(edit.load(graph))
+    originals: Originals = {}
+    with np.load(saved) as file:
+        for key, array in file.items():
+            originals.setdefault(key[1:], {})[int(key[0])] = array
+    return originals
 
 
 def excluded_nodes(model: ir.Model, patterns: list[str], float_tail: bool = False) -> set[ir.Node]:
@@ -24,7 +49,8 @@ def excluded_nodes(model: ir.Model, patterns: list[str], float_tail: bool = Fals
         matches = {
             node
             for node in model.graph
-            if pattern == node.name or any(fnmatchcase(layer_name(node), form) for form in (pattern, f"{pattern}.*"))
+            if pattern in (node.name, operator_name(node.name or ""))
+            or any(fnmatchcase(layer_name(node), form) for form in (pattern, f"{pattern}.*"))
         }
         if not matches:
             hint = did_you_mean(pattern, {layer_name(node) for node in model.graph})

@@ -1,24 +1,26 @@
 """The precisions of AMD's Ryzen AI NPU, made by AMD Quark. Each is one model on every backend."""
 
-import contextlib
 import copy
-import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from runner.errors import RunError, Unsupported, first_line
+from runner.errors import RunError
 from runner.hashing import hash_given_file
 from runner.libraries import installed, require
-from runner.progress import Event, report
-from runner.quant.base import GraphQuant, Job, Quantized
-from runner.tasks.parity import NOISE, Rule, Tolerance
+from runner.quant.base import ORIGINALS, Job, Quantized
+from runner.quant.integer import Finetune, IntegerQuant
+from runner.quant.quark_call import import_quark, run_quark
+from runner.quant.ranges import Method
+from runner.tasks.parity import Rule, Tolerance
 
 if TYPE_CHECKING:
     import onnx_ir as ir
+
+    from runner.quant.layers import Originals
 
 # With power-of-two scales these give the same integers in whatever order a backend sums.
 EXACT_OPERATORS = {"Conv", "Gemm", "Add", "Relu", "Clip", "Concat", "MaxPool", "Flatten", "Reshape"}
@@ -26,16 +28,24 @@ EXACT_OPERATORS |= {"QuantizeLinear", "DequantizeLinear"}
 
 
 @dataclass(kw_only=True)
-class A8w8(GraphQuant):
+class A8w8(IntegerQuant):
     """Symmetric 8-bit integers with float scales."""
 
     kind: ClassVar[str] = "a8w8"
-    precision: ClassVar[str] = "int8"
-    tolerance: ClassVar[Tolerance] = NOISE
     preset: ClassVar[str] = "A8W8_QCONFIG"
+    # Quark's names for the calibration methods that go with this scheme.
+    methods: ClassVar[dict[Method, str]] = {
+        Method.minmax: "MinMax",
+        Method.percentile: "Percentile",
+        Method.entropy: "Entropy",
+    }
 
     # Cross-layer equalization before quantizing, as in Quark's named default configurations.
     equalize: bool = True
+    # How an activation's range is chosen. Unset, it is Quark's own choice for the scheme.
+    method: Method | None = None
+    # For `adaround` and `adaquant`: training steps for each layer.
+    finetune_steps: int = 1000
     # The same model as Quark quantized it earlier or elsewhere. Quark is then not needed.
     path: str | None = None
 
@@ -44,8 +54,13 @@ class A8w8(GraphQuant):
         return self.path is None
 
     def check(self) -> None:
-        if self.path is not None and self.exclude:
-            raise RunError("quant.exclude cannot change a model that is already quantized (quant.path).")
+        super().check()
+        if self.path is not None and (self.exclude or self.method or self.repairs or self.finetune.name != "none"):
+            raise RunError("quant.path is already quantized: exclude, method and the repairs cannot change it.")
+        if self.method and self.method not in self.methods:
+            raise RunError(f"quant.method: {self.kind} takes {', '.join(method.name for method in self.methods)}.")
+        if self.finetune_steps < 1:
+            raise RunError(f"quant.finetune_steps must be above 0, not {self.finetune_steps}.")
         self.depends_on()
 
     def depends_on(self) -> object:
@@ -71,22 +86,46 @@ class A8w8(GraphQuant):
         warning = "quant.path is taken on trust to be this model, calibrated on other pictures than those scored."
         return Quantized(self._tolerance(model), [warning])
 
-    def _run_quark(self, job: Job) -> None:
-        from runner.graph import edit
-        from runner.graph.shaping import fixed_batch
+    def _config(self, job: Job, model: "ir.Model") -> Any:
         from runner.quant.layers import excluded_nodes
 
-        model = edit.load(job.source)
-        quark = _import_quark()
+        quark = import_quark()
         config = copy.deepcopy(getattr(quark, self.preset))
         config.exclude = sorted(str(node.name) for node in excluded_nodes(model, self.exclude, job.float_tail))
         config.algo_config = [quark.CLEConfig()] if self.equalize else []
+        if self.finetune in (Finetune.adaround, Finetune.adaquant):
+            tuning = quark.AdaRoundConfig if self.finetune is Finetune.adaround else quark.AdaQuantConfig
+            config.algo_config.append(tuning(data_size=self.finetune_samples, num_iterations=self.finetune_steps))
+        if self.method:
+            layer = config.global_config
+            (layer.activation or layer.input_tensors).set_calibration_method(
+                quark.CalibMethod[self.methods[self.method]]
+            )
         # Quark folds each picture into its histograms at once, so its round trip through the disk saves nothing.
         config.extra_options["CalibOptimizeMem"] = False
-        reader = _reader(quark, job, str(model.graph.inputs[0].name), fixed_batch(model) or 1)
-        # Quark leaves reports in the working directory.
-        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-            quark.ModelQuantizer(config).quantize_model(str(job.source), str(job.target), reader)
+        return config
+
+    def _run_quark(self, job: Job) -> None:
+        from runner.graph import edit
+        from runner.quant.layers import save_originals
+
+        assert job.calibration is not None
+        model, rows = edit.load(job.source), job.calibration.rows
+        if self.finetune in (Finetune.adaround, Finetune.adaquant):  # Quark tunes on the first pictures
+            first = [rows[position] for position in self.tuning_positions(len(rows))]
+            job = replace(job, calibration=replace(job.calibration, rows=list(dict.fromkeys(first + rows))))
+        save_originals(job.target.with_name(ORIGINALS), run_quark(self._config(job, model), job, model))
+
+    def originals(self, job: Job) -> "Originals":
+        """Whether a file was equalized is not written in it, so the weights that are nearer to its own are taken."""
+        from runner.graph import edit
+
+        found = super().originals(job)
+        if self.path is None or not installed("amd-quark"):
+            return found
+        model, source = edit.load(job.target), edit.load(job.source)
+        prepared = run_quark(replace(self, equalize=True)._config(job, source), job, source, prepare_only=True)
+        return min(found, prepared, key=lambda originals: _distance(model, originals))
 
     def _tolerance(self, model: "ir.Model") -> Tolerance:
         return self.tolerance
@@ -107,6 +146,7 @@ class Xint8(A8w8):
 
     kind: ClassVar[str] = "xint8"
     preset: ClassVar[str] = "XINT8_QCONFIG"
+    methods: ClassVar[dict[Method, str]] = {Method.minmax: "MinMax", Method.mse: "MinMSE"}
 
     def _tolerance(self, model: "ir.Model") -> Tolerance:
         """One output step, where a backend can differ from the graph only by a rounding tie in its last average."""
@@ -146,25 +186,15 @@ def _scheme(model: "ir.Model") -> str:
     return "xint8" if all((np.frexp(grid.scale)[0] == 0.5).all() for grid in grids) else "a8w8"
 
 
-def _import_quark() -> Any:
-    try:
-        import quark.onnx
-    except (RuntimeError, OSError, ImportError) as error:
-        raise Unsupported(
-            f"AMD Quark did not load: {first_line(error).rstrip('.')}. Its first start needs a C++ compiler."
-        ) from error
-    return quark.onnx
+def _distance(model: "ir.Model", originals: "Originals") -> float:
+    """Summed over the layers, in none of which it counts for more than 1."""
+    from runner.graph import edit, qdq
 
-
-def _reader(quark: Any, job: Job, name: str, size: int) -> object:
-    assert job.calibration is not None
-    batches = job.calibration.batches(1, "reading pictures for Quark")
-
-    class Reader(quark.CalibrationDataReader):
-        def get_next(self) -> dict[str, Any] | None:
-            batch = next(batches, None)
-            if batch is None:
-                report(Event("calibrating in Quark"))
-            return None if batch is None else {name: batch.repeat(size, axis=0)}
-
-    return Reader()
+    total = 0.0
+    for node in edit.nodes(model, *qdq.WEIGHTED):
+        stored, exact = qdq.stored_constant(node.inputs[1]), originals.get(str(node.name), {}).get(1)
+        if stored is None or exact is None or exact.shape != stored[0].shape:
+            total += 1
+        else:
+            total += min(1.0, float(np.std(stored[1].dequantize(stored[0]) - exact) / max(np.std(exact), 1e-30)))
+    return total

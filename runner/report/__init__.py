@@ -1,1 +1,1 @@
-"""Terminal output, plots, tables and MLflow."""
+"""What people read: the terminal, plots and the HTML page."""

@@ -12,10 +12,11 @@ from runner.progress import Event
 
 
 class Live:
-    def __init__(self, name: str, in_sweep: bool = False) -> None:
-        self._console = Console(stderr=True)
-        self._prefix = f"{name}: " if in_sweep else ""
-        self._lists_stages = not in_sweep
+    def __init__(self, cell: str | None = None, bars: bool = True) -> None:
+        """Cells that share a terminal with others draw no `bars`."""
+        self._console, self._bars = Console(stderr=True), bars
+        self._prefix = f"{cell}: " if cell else ""
+        self._lists_stages = cell is None
         self._progress: Progress | None = None
         self._stage = ""
         self._told_of_wait = False
@@ -29,7 +30,7 @@ class Live:
             TaskProgressColumn(),
             TimeElapsedColumn(),
         )
-        hidden = not self._console.is_interactive
+        hidden = not (self._bars and self._console.is_interactive)
         self._stage = self._prefix + name
         self._progress = Progress(*columns, console=self._console, auto_refresh=False, transient=True, disable=hidden)
         try:
@@ -48,7 +49,10 @@ class Live:
             description = f"{self._stage}: {event.label}" if event.label else self._stage
             self._progress.update(self._task, description=description, completed=event.done, refresh=True)
 
+    def note(self, text: str) -> None:
+        self._console.print(Text(f"  {self._prefix}{text}", "dim"))
+
     def waiting(self) -> None:
-        if not self._told_of_wait:
-            self._console.print(Text("  Waiting for another run, so that neither disturbs the other's timing.", "dim"))
+        if self._bars and not self._told_of_wait:
+            self.note("Waiting for another run, so that neither disturbs the other's timing.")
             self._told_of_wait = True

@@ -1,11 +1,52 @@
-"""The latency plot of one run."""
+"""The plots of one run."""
 
 import json
 from pathlib import Path
 
 import numpy as np
 
-from runner.pipeline.record import TIMINGS, Record
+from runner.records.record import TIMINGS, Record
+
+SHOWN_LAYERS = 20
+
+
+def with_plots(record: Record, latency: bool) -> Record:
+    """Draws those that it lacks. The latency's is for MLflow, and is worth matplotlib's import only then."""
+    if latency and (Path(record.folder) / TIMINGS).exists() and "latency_plot" not in record.artifacts:
+        record.artifacts["latency_plot"] = str(plot_latency(record))
+    if record.diagnosis.keys() & {"layers", "times"} and "diagnosis_plot" not in record.artifacts:
+        record.artifacts["diagnosis_plot"] = str(plot_diagnosis(record))
+    return record
+
+
+def plot_diagnosis(record: Record) -> Path:
+    from matplotlib.figure import Figure
+
+    layers, times = (record.diagnosis.get(kind, [])[:SHOWN_LAYERS] for kind in ("layers", "times"))
+    panels = [
+        (layers, "cost", 100, "output error when it alone is quantized (%)"),
+        (layers, "snr_db", 1, "its own signal-to-noise ratio (dB)"),
+        (times, "ms", 1, "time under the profiler (ms)"),
+    ]
+    panels = [panel for panel in panels if panel[0]]
+    figure = Figure(
+        figsize=(4.6 * len(panels), 1.4 + 0.24 * max(len(layers), len(times))), dpi=120, layout="constrained"
+    )
+    for axes, (rows, key, factor, title) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+        axes.barh(
+            range(len(rows)), [factor * row[key] for row in rows], color="#c2512a" if key == "cost" else "#2a6fb0"
+        )
+        axes.set_yticks(
+            range(len(rows)),
+            ["" if key == "snr_db" else row["name"][-40:] for row in rows],
+            parse_math=False,
+            fontsize=8,
+        )
+        axes.set(xlabel=title, ylim=(len(rows) - 0.4, -0.6))
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.suptitle(record.name, parse_math=False, fontsize=11)
+    figure.savefig(Path(record.folder) / "diagnosis.png")
+    return Path(record.folder) / "diagnosis.png"
 
 
 def plot_latency(record: Record) -> Path:

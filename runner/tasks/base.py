@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from runner.datasets.base import Sample
+from runner.measure.statistics import Z95
 from runner.tasks import parity
 from runner.tasks.heads import Head
 from runner.tasks.outputs import Outputs
@@ -16,12 +17,26 @@ PREFIXES = {"literal": "simulated_", "backend": ""}
 
 
 @dataclass
+class Change:
+    """A picture whose answer is not the reference's."""
+
+    id: str
+    picture: Any  # a Pillow image
+    reference: str
+    answer: str
+    label: str | None = None
+    kind: str = "changed"  # or `lost` or `gained`, by the label
+
+
+@dataclass
 class Scores:
     metrics: dict[str, float]
     rows: Iterable[dict[str, Any]]  # one per picture
     examples: list[dict[str, Any]] = field(default_factory=list)
     pictures: list = field(default_factory=list)  # the first few, with the answers drawn on them
-    evidence: dict[str, Any] = field(default_factory=dict)  # see `runner.tasks.evidence`
+    evidence: dict[str, dict[str, Any]] = field(default_factory=dict)  # by metric: see `runner.tasks.evidence`
+    changes: list[Change] = field(default_factory=list)  # the worst few
+    right: np.ndarray | None = None  # see `Record.right`
 
 
 @dataclass(kw_only=True)
@@ -41,6 +56,10 @@ class Task:
         """For the record's `model`."""
         return {"task": self.name}
 
+    def class_names(self) -> list[str]:
+        """In the order of its scores, or of its evidence."""
+        return []
+
     def verify(
         self, backend: Outputs, literal: Outputs | None, reference: Outputs, tolerance: parity.Tolerance, ids: list[str]
     ) -> parity.Parity:
@@ -59,6 +78,21 @@ class Task:
             {"id": sample.id} | {k: round(v[at], 6) for k, v in columns.items()} for at, sample in enumerate(samples)
         )
         return Scores(metrics, rows)
+
+    def expected_loss(
+        self, literal: Outputs, reference: Outputs, samples: list[Sample], checked: list[int]
+    ) -> tuple[float, float]:
+        """What a graph will cost on new pictures, and that figure's standard error. It ran on the `checked` ones."""
+        outputs = {"reference": reference.only(checked), "literal": literal}
+        metrics = self.score(outputs, [samples[position] for position in checked]).metrics
+        if (drop := f"simulated_{self.describe().get('metric')}_drop") in metrics:
+            return metrics[drop], (metrics[f"{drop}_high"] - metrics[f"{drop}_low"]) / (2 * Z95)
+        return 1 - metrics.get("simulated_agreement", metrics.get("simulated_cosine_similarity", 0)), 0.0
+
+
+def least_agreeing(shares: list[float]) -> list[int]:
+    """The positions of the few pictures that a report shows."""
+    return [position for position in np.argsort(shares, kind="stable")[:3].tolist() if shares[position] < 0.995]
 
 
 def _cosine(first: np.ndarray, second: np.ndarray) -> float:

@@ -9,9 +9,11 @@ import numpy as np
 
 from runner.datasets.base import Sample
 from runner.datasets.classes import Classes
-from runner.measure.statistics import paired_drop_interval, proportion_interval
-from runner.tasks.base import PREFIXES, Scores, Task
+from runner.measure.statistics import Z95, paired_drop_interval, proportion_interval
+from runner.tasks.base import PREFIXES, Change, Scores, Task
 from runner.tasks.outputs import Outputs
+
+SHOWN_CHANGES = 12
 
 
 @dataclass
@@ -39,22 +41,20 @@ class Classification(Task):
     def describe(self) -> dict[str, Any]:
         return super().describe() | self.classes.describe() | {"metric": "top1"}
 
+    def class_names(self) -> list[str]:
+        return [self.classes.name(index) for index in range(self.classes.count)]
+
     def labels(self, samples: list[Sample]) -> list[int] | None:
-        return [self.indices[str(sample.label)] for sample in samples] if self.indices else None
+        return [self.indices[str(sample.label)] for sample in samples] if samples[0].label is not None else None
 
     def answers(self, outputs: Outputs, labels: list[int] | None) -> Answers:
-        """A tie, common among quantized scores, goes to the lower index, as in argmax."""
         shares = outputs.signature.outputs[self.output].probabilities
         shape = len(outputs.rows), min(self.top_k, self.classes.count)
         best, probabilities, ranks = np.empty(shape, np.int32), np.empty(shape, np.float32), []
         for index, scores in enumerate(outputs.each(self.output)):
-            scores = scores.ravel().astype(np.float64)
-            if len(scores) == 1:  # one score stands for the second of two classes
-                scores = np.append(1 - scores if shares else 0, scores)
-            order = np.argsort(-scores, kind="stable")
-            exponentials = np.exp(scores - scores.max())
+            order, each = ranked(scores, shares)
             best[index] = order[: shape[1]]
-            probabilities[index] = (scores if shares else exponentials / exponentials.sum())[best[index]]
+            probabilities[index] = each[best[index]]
             if labels is not None:
                 ranks.append(int((order == labels[index]).argmax()))
         return Answers(best, probabilities, None if labels is None else np.array(ranks))
@@ -74,7 +74,58 @@ class Classification(Task):
                     "reference": self._guesses(answers["reference"], index),
                 }
                 examples.append({"id": sample.id, "label": label, **lists})
-        return Scores(dict(sorted(metrics.items())), self._rows(answers, samples, labels), examples)
+        scores = Scores(dict(sorted(metrics.items())), self._rows(answers, samples, labels), examples)
+        if own := answers.get("backend"):
+            scores.right = own.top == (answers["reference"].top if labels is None else labels)
+            scores.changes = self._changes(own, answers["reference"], samples, labels)
+        return scores
+
+    def _changes(
+        self, own: Answers, reference: Answers, samples: list[Sample], labels: list[int] | None
+    ) -> list[Change]:
+        """Those that were right come first, and of those the ones that the reference was surest of."""
+
+        def kind(at: int) -> str:
+            label = None if labels is None else labels[at]
+            return "lost" if reference.top[at] == label else "gained" if own.top[at] == label else "changed"
+
+        def guess(answers: Answers, at: int) -> str:
+            return f"{self.classes.name(answers.top[at])} ({answers.probabilities[at, 0]:.0%})"
+
+        changed = np.flatnonzero(own.top != reference.top).tolist()
+        changed.sort(key=lambda at: (kind(at) != "lost", -reference.probabilities[at, 0]))
+        changes = []
+        for at in changed[:SHOWN_CHANGES]:
+            picture, label = samples[at].picture.load().convert("RGB"), labels and self.classes.name(labels[at])
+            picture.thumbnail((200, 200))
+            changes.append(
+                Change(samples[at].id, picture, guess(reference, at), guess(own, at), label or None, kind(at))
+            )
+        return changes
+
+    def expected_loss(
+        self, literal: Outputs, reference: Outputs, samples: list[Sample], checked: list[int]
+    ) -> tuple[float, float]:
+        """Counting changed answers on a hundred pictures cannot tell one point from three.
+
+        So each checked picture's errors, by the rank of their classes, are tried on every picture's FP32 scores.
+        """
+        tensor, labels = reference.signature.outputs[self.output], self.labels(samples)
+        exact, rounded = (np.array([row.ravel() for row in own.each(self.output)]) for own in (reference, literal))
+        wanted = self.answers(reference, None).top if labels is None else np.array(labels)
+        was_right = self.answers(reference, None).top == wanted
+        seen = was_right[checked].astype(float) - (self.answers(literal, None).top == wanted[checked])
+        counted, error = float(seen.mean()), float(seen.std() / np.sqrt(len(seen)))
+        if tensor.probabilities or exact.shape[1] == 1:  # errors do not add to those
+            return counted, error
+        order = np.argsort(-exact, axis=1, kind="stable")[:, :100]
+        errors = np.take_along_axis(rounded - exact[checked], order[checked], axis=1)
+        tried = zip(np.take_along_axis(exact, order, axis=1), order, wanted, strict=True)
+        losses = was_right - np.array(
+            [(own[(scores + errors).argmax(1)] == label).mean() for scores, own, label in tried]
+        )
+        # An error that favours one class is lost among the ranks, but shows in the count.
+        return max(float(losses.mean()), counted - Z95 * error), float(losses.std() / np.sqrt(len(losses)))
 
     def _guesses(self, answers: Answers, index: int) -> list[dict[str, Any]]:
         pairs = zip(answers.best[index].tolist(), answers.probabilities[index].tolist(), strict=True)
@@ -98,6 +149,15 @@ class Classification(Task):
 @dataclass(kw_only=True)
 class Video(Classification):
     name: ClassVar[str] = "video"
+
+
+def ranked(scores: np.ndarray, are_shares: bool) -> tuple[np.ndarray, np.ndarray]:
+    """One picture's classes in order, and each one's probability. A tie goes to the lower index, as in argmax."""
+    scores = scores.ravel().astype(np.float64)
+    if len(scores) == 1:  # one score stands for the second of two classes
+        scores = np.append(1 - scores if are_shares else 0, scores)
+    exponentials = np.exp(scores - scores.max())
+    return np.argsort(-scores, kind="stable"), scores if are_shares else exponentials / exponentials.sum()
 
 
 def accuracy(answers: Answers, prefix: str = "") -> dict[str, float]:
@@ -125,4 +185,6 @@ def paired_top1(right: np.ndarray, reference_right: np.ndarray) -> dict[str, flo
         "top1_drop": (lost - gained) / total,
         "top1_drop_low": drop_low,
         "top1_drop_high": drop_high,
+        "top1_lost": lost,
+        "top1_gained": gained,
     }

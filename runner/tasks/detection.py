@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice, repeat
+from itertools import repeat
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,8 +12,9 @@ from runner.datasets.classes import Classes
 from runner.datasets.objects import Objects
 from runner.datasets.preprocess import Geometry
 from runner.errors import RunError
+from runner.libraries import require
 from runner.tasks import boxes, drawing, parity
-from runner.tasks.base import PREFIXES, Scores, Task
+from runner.tasks.base import PREFIXES, Change, Scores, Task, least_agreeing
 from runner.tasks.coco_matching import Found, coco_matches
 from runner.tasks.decoders import DETECTIONS, MASKS
 from runner.tasks.evidence import Evidence, compare
@@ -33,6 +34,9 @@ class Detection(Task):
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | (self.classes.describe() if self.classes else {}) | {"metric": "box_map"}
+
+    def class_names(self) -> list[str]:
+        return [self.classes.name(index) if self.classes and index >= 0 else "" for index in self.indices]
 
     def verify(
         self, backend: Outputs, literal: Outputs | None, reference: Outputs, tolerance: parity.Tolerance, ids: list[str]
@@ -58,6 +62,8 @@ class Detection(Task):
         has_masks = MASKS in outputs["reference"].signature.output_names
         outlined = all(item.outline is not None for truth in truths for item in truth.objects)
         evidence: dict[str, dict[str, Evidence]] = {}
+        if truths:
+            require("pycocotools", extra="detection")
         for metric in ("box_map", "mask_map")[: 1 + (has_masks and outlined)] if truths else ():
             evidence[metric] = {
                 who: coco_matches(samples, self._found(own, samples), self.indices, masks=metric == "mask_map")
@@ -67,7 +73,24 @@ class Detection(Task):
         rows = (
             {"id": sample.id} | {k: round(v[at], 6) for k, v in columns.items()} for at, sample in enumerate(samples)
         )
-        return Scores(metrics, rows, pictures=self._pictures(outputs, samples), evidence=evidence.get("box_map", {}))
+        pictures = self._pictures(outputs, samples, list(range(min(self.examples, len(samples)))))
+        return Scores(
+            metrics, rows, pictures=pictures, evidence=evidence, changes=self._changes(outputs, samples, columns)
+        )
+
+    def _changes(self, outputs: dict[str, Outputs], samples: list[Sample], columns: dict[str, list]) -> list[Change]:
+        pairs = zip(columns.get("backend_matched_score", []), columns.get("backend_total_score", []), strict=True)
+        shares = [matched / total if total else 1.0 for matched, total in pairs]
+        worst, both = least_agreeing(shares), {who: own for who, own in outputs.items() if who != "literal"}
+        return [
+            Change(
+                samples[at].id,
+                picture,
+                f"{columns['reference_detections'][at]} detections",
+                f"{columns['backend_detections'][at]} detections, which match {shares[at]:.0%} by score",
+            )
+            for at, picture in zip(worst, self._pictures(both, samples, worst), strict=True)
+        ]
 
     def _found(self, outputs: Outputs, samples: list[Sample]) -> Iterator[Found]:
         """In each picture's own pixels."""
@@ -81,9 +104,10 @@ class Detection(Task):
                 raise RunError(f"A detection in '{sample.id}' is outside the {self.classes.count} classes.")
             yield Found(found, own, size)
 
-    def _pictures(self, outputs: dict[str, Outputs], samples: list[Sample]) -> list:
-        pictures, answers = [], (self._found(own, samples) for own in outputs.values())
-        for sample, *found in islice(zip(samples, *answers, strict=True), self.examples):
+    def _pictures(self, outputs: dict[str, Outputs], samples: list[Sample], positions: list[int]) -> list:
+        samples = [samples[position] for position in positions]
+        pictures, answers = [], (self._found(own.only(positions), samples) for own in outputs.values())
+        for sample, *found in zip(samples, *answers, strict=True):
             panels = {who: own.clipped() for who, own in zip(outputs, found, strict=True)}
             if isinstance(sample.truth, Objects):
                 truth = [[*item.corners, 1, self.indices[item.category]] for item in sample.truth.in_pixels(sample)]

@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from runner.measure.statistics import bootstrap_interval
 from runner.tasks.base import PREFIXES
 
 RESAMPLES = 200
@@ -14,8 +16,20 @@ RECALLS = np.linspace(0, 1, 101)
 
 class Evidence(ABC):
     @abstractmethod
+    def by_class(self, weights: np.ndarray) -> np.ndarray:
+        """With each picture counted so many times. NaN for a class of which they hold nothing."""
+
+    @abstractmethod
+    def only(self, chosen: np.ndarray) -> "Evidence":
+        """Of the pictures that this mask chooses."""
+
+    @abstractmethod
+    def presence(self) -> np.ndarray:
+        """Whether each picture has each class."""
+
     def score(self, weights: np.ndarray) -> float:
-        """With each picture counted so many times. NaN where they hold nothing to score."""
+        each = self.by_class(weights)
+        return np.nan if np.isnan(each).all() else float(np.nanmean(each))
 
 
 @dataclass
@@ -25,9 +39,15 @@ class Overlaps(Evidence):
     intersections: np.ndarray
     unions: np.ndarray
 
-    def score(self, weights: np.ndarray) -> float:
+    def by_class(self, weights: np.ndarray) -> np.ndarray:
         shared, either = weights @ self.intersections, weights @ self.unions
-        return float((shared[either > 0] / either[either > 0]).mean()) if either.any() else np.nan
+        return np.where(either > 0, shared / np.maximum(either, 1), np.nan)
+
+    def only(self, chosen: np.ndarray) -> "Overlaps":
+        return Overlaps(self.intersections[chosen], self.unions[chosen])
+
+    def presence(self) -> np.ndarray:
+        return self.unions > 0
 
 
 @dataclass
@@ -39,18 +59,24 @@ class Matches(Evidence):
     outcomes: np.ndarray  # by overlap threshold and detection: 1 found an object, -1 found none, 0 is ignored
     objects: np.ndarray  # how many count, by picture and class
 
-    def score(self, weights: np.ndarray) -> float:
-        precisions = []
-        for index, count in enumerate(weights @ self.objects):
-            if not count:
-                continue
+    def by_class(self, weights: np.ndarray) -> np.ndarray:
+        counts = weights @ self.objects
+        precisions = np.full(len(counts), np.nan)
+        for index in np.flatnonzero(counts):
             own = slice(*np.searchsorted(self.classes, [index, index + 1]))
             times, outcomes = weights[self.pictures[own]], self.outcomes[:, own]
             found, wrong = (np.cumsum((outcomes == kind) * times, axis=1) for kind in (1, -1))
             best = np.maximum.accumulate((found / np.maximum(found + wrong, 1))[:, ::-1], axis=1)[:, ::-1]
-            for recall, precision in zip(found / count, best, strict=True):
-                precisions.append(np.append(precision, 0)[np.searchsorted(recall, RECALLS)].mean())
-        return float(np.mean(precisions)) if precisions else np.nan
+            curves = zip(found / counts[index], best, strict=True)
+            precisions[index] = np.mean([np.append(p, 0)[np.searchsorted(recall, RECALLS)] for recall, p in curves])
+        return precisions
+
+    def only(self, chosen: np.ndarray) -> "Matches":
+        kept, places = chosen[self.pictures], np.cumsum(chosen) - 1
+        return Matches(self.classes[kept], places[self.pictures[kept]], self.outcomes[:, kept], self.objects[chosen])
+
+    def presence(self) -> np.ndarray:
+        return self.objects > 0
 
 
 def compare(metric: str, evidence: dict[str, Evidence], chosen: np.ndarray) -> dict[str, float]:
@@ -66,19 +92,23 @@ def compare(metric: str, evidence: dict[str, Evidence], chosen: np.ndarray) -> d
     for (prefix, other), resampled in zip(others.items(), drops.T, strict=True):
         figures[prefix + metric] = other.score(chosen.astype(np.int64))
         figures[f"{prefix}{metric}_drop"] = figures[f"reference_{metric}"] - figures[prefix + metric]
-        for end, share in (("low", 2.5), ("high", 97.5)):
-            figures[f"{prefix}{metric}_drop_{end}"] = float(np.nanpercentile(resampled, share))
+        ends = bootstrap_interval(figures[f"{prefix}{metric}_drop"], resampled, int(chosen.sum()))
+        figures[f"{prefix}{metric}_drop_low"], figures[f"{prefix}{metric}_drop_high"] = ends
     return figures
 
 
-def save_evidence(path: Path, evidence: dict[str, Evidence]) -> None:
-    arrays = {f"{who}.{name}": array for who, own in evidence.items() for name, array in vars(own).items()}
+def save_evidence(path: Path, evidence: dict[str, dict[str, Evidence]], class_names: list[str]) -> None:
+    arrays: dict[str, Any] = {"class_names": np.array(class_names, str)}
+    for metric, sides in evidence.items():
+        arrays |= {f"{metric}.{who}.{name}": array for who, own in sides.items() for name, array in vars(own).items()}
     np.savez_compressed(path, **arrays)
 
 
-def load_evidence(path: Path) -> dict[str, Evidence]:
-    parts: dict[str, dict[str, np.ndarray]] = {}
+def load_evidence(path: Path) -> tuple[dict[str, dict[str, Evidence]], list[str]]:
+    """By metric and by who gave the answers, and the names of the classes."""
+    evidence: dict[str, dict[str, Evidence]] = {}
     with np.load(path) as file:
-        for key, array in file.items():
-            parts.setdefault(key.partition(".")[0], {})[key.partition(".")[2]] = array
-    return {who: Overlaps(**own) if "unions" in own else Matches(**own) for who, own in parts.items()}
+        for metric, who in sorted({tuple(key.split(".")[:2]) for key in file if "." in key}):
+            own = {key.split(".")[2]: file[key] for key in file if key.startswith(f"{metric}.{who}.")}
+            evidence.setdefault(metric, {})[who] = Overlaps(**own) if "unions" in own else Matches(**own)
+        return evidence, file["class_names"].tolist()

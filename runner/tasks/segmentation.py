@@ -11,7 +11,7 @@ from runner.datasets.preprocess import Geometry
 from runner.datasets.voc import Mask
 from runner.errors import RunError
 from runner.tasks import drawing, parity
-from runner.tasks.base import PREFIXES, Scores, Task
+from runner.tasks.base import PREFIXES, Change, Scores, Task, least_agreeing
 from runner.tasks.evidence import Evidence, Overlaps, compare
 from runner.tasks.outputs import Outputs
 
@@ -28,6 +28,9 @@ class Segmentation(Task):
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | self.classes.describe() | {"metric": "miou"}
+
+    def class_names(self) -> list[str]:
+        return [self.classes.name(index) for index in range(self.classes.count)]
 
     def verify(
         self, backend: Outputs, literal: Outputs | None, reference: Outputs, tolerance: parity.Tolerance, ids: list[str]
@@ -69,7 +72,18 @@ class Segmentation(Task):
             {"id": sample.id} | {f"{who}_agreement": round(shares[index], 6) for who, shares in agreement.items()}
             for index, sample in enumerate(samples)
         )
-        return Scores(metrics, rows, pictures=pictures, evidence=evidence)
+        changes = [self._change(outputs, samples, at) for at in least_agreeing(agreement.get("backend", []))]
+        return Scores(
+            metrics, rows, pictures=pictures, evidence={"miou": evidence} if labelled else {}, changes=changes
+        )
+
+    def _change(self, outputs: dict[str, Outputs], samples: list[Sample], at: int) -> Change:
+        sample = samples[at]
+        maps = {
+            who: self._in_picture(next(outputs[who].only([at]).each(-1)), sample) for who in ("reference", "backend")
+        }
+        picture, moved = drawing.masks(sample.picture.load(), maps, self.classes), np.mean(np.not_equal(*maps.values()))
+        return Change(sample.id, picture, "on the left", f"on the right, with {moved:.1%} of pixels in another class")
 
     def _in_picture(self, classes: np.ndarray, sample: Sample) -> np.ndarray:
         """Each of the picture's pixels takes the class of the output cell that its centre falls in."""

@@ -14,8 +14,8 @@ from runner.backends.openvino import OpenVino
 from runner.backends.tvm.backend import Tvm
 from runner.errors import Unsupported
 from runner.graph import prepare_file
-from runner.pipeline.worker import Worker
 from runner.tensors import Signature, Tensor
+from runner.workers.worker import Worker
 from tests.conftest import ROOT, TINY
 from tests.graph.graphs import Builder, operator_zoo, run
 from tests.pipeline.test_run import folder, needs_compiler

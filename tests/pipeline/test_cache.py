@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from runner.pipeline.cache import MANIFEST, Cache
+from runner.cache.store import MANIFEST, Cache
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.report.spreadsheet import read_csv
+from runner.records.spreadsheet import read_csv
 from tests.conftest import TINY
 
 needs_compiler = pytest.mark.skipif(

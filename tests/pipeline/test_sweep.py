@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.report.spreadsheet import read_csv
+from runner.records.spreadsheet import read_csv
 from tests.conftest import TINY
 from tests.pipeline.test_run import folder, needs_compiler
 

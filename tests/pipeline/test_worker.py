@@ -8,9 +8,9 @@ import psutil
 import pytest
 
 from runner.errors import RunError, Unsupported
-from runner.pipeline.worker import Worker
 from runner.quant.int8 import Int8
 from runner.quant.ranges import Method
+from runner.workers.worker import Worker
 from tests.conftest import ROOT
 
 

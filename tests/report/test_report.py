@@ -2,11 +2,11 @@ import csv
 
 import pytest
 
-from runner.pipeline.record import Record
-from runner.report.redaction import redact
-from runner.report.spreadsheet import read_csv, write_csv
+from runner.records.record import Record
+from runner.records.redaction import redact
+from runner.records.spreadsheet import read_csv, write_csv
 from runner.report.terminal import show_run
-from runner.report.tracking import Tracker
+from runner.tracking.tracker import Tracker
 
 
 def test_users_text_stays_text_in_a_spreadsheet(tmp_path):

@@ -21,6 +21,7 @@ QUIET = ["--mlir-print-op-on-diagnostic=false", "--mlir-elide-resource-strings-i
 class Iree(Backend):
     kinds: ClassVar[tuple[str, ...]] = ("none", "int8", "xint8", "a8w8")
 
+    # `host`, a processor, a triple, or a GPU such as `cuda/sm_86`.
     target: str = "host"
     # Further options of iree-compile.
     flags: list[str] = field(default_factory=list)

@@ -33,8 +33,14 @@ class OrtCuda(Backend):
         "ONNX Runtime's CUDA provider has no 8-bit convolution, and would compute in FP32: use backend=trt.",
     )
 
+    # Which GPU.
     device_id: int = 0
+    # Let FP32 layers run in TF32.
     tf32: bool = False
+
+    @property
+    def gpu(self) -> int | None:
+        return self.device_id
 
     def probe(self, kind: str) -> Runtime:
         versions = require_provider(CUDA, f'Run pip install "onnxruntime-gpu[cuda,cudnn]" {OWN_ENVIRONMENT}')

@@ -39,15 +39,21 @@ class Npu(Backend):
         "with backend.python set to that environment's interpreter.",
     )
 
-    # Each of these four is worked out from the NPU's type and the Ryzen AI release, unless it is set.
+    # Unset, it is detected.
     npu_type: NpuType | None = None
+    # Unset, it follows from the NPU's type and the Ryzen AI release.
     target: str | None = None
+    # Unset, it follows from the NPU's type and the Ryzen AI release.
     xclbin: str | None = None
+    # Unset, it follows from the Ryzen AI release and the precision.
     config_file: str | None = None
     # Where to put the compiled model for an application's own use. It is always among the run's files too.
     cache_dir: str | None = None
+    # The compiled model's folder in `cache_dir`.
     cache_key: str | None = None
+    # Write AI Analyzer's graphs, after the timing.
     ai_analyzer_visualization: bool = False
+    # Write AI Analyzer's profile, after the timing.
     ai_analyzer_profiling: bool = False
 
     def converts(self, kind: str) -> bool:

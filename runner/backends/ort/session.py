@@ -3,12 +3,13 @@
 import json
 import shutil
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
-from runner.backends.base import Placement, Session
+from runner.backends.base import PROFILED_CALLS, Placement, Session
 from runner.errors import RunError, Unsupported, first_few
 from runner.libraries import installed
 from runner.tensors import COMPUTE, Arrays
@@ -40,7 +41,12 @@ def create(graph: Path, options: Any, provider: str = CPU, provider_options: dic
     import onnxruntime
 
     session = onnxruntime.InferenceSession(
-        str(graph), options, providers=[provider], provider_options=[provider_options or {}], enable_fallback=0
+        str(graph),
+        options,
+        providers=[provider],
+        provider_options=[provider_options or {}],
+        enable_fallback=0,
+        disabled_optimizers=["WeightBiasQuantization"],  # it would quantize a layer that quant.exclude keeps in FP32
     )
     # ONNX Runtime only warns when a provider does not start, and then runs on the CPU.
     if provider not in session.get_providers():
@@ -64,15 +70,15 @@ class Kernel:
 
 def read_profile(path: Path) -> list[Kernel]:
     """The nodes of a profile. Every build of ONNX Runtime writes one; not every build reports graph assignment."""
-    kernels = {}
+    kernels, times = {}, defaultdict(list)
     for event in json.loads(path.read_text(encoding="utf-8")):
         if event.get("cat") == "Node" and event["name"].endswith("_kernel_time"):
             details, name = event["args"], event["name"].removesuffix("_kernel_time")
             dtype = next((key for typed in details.get("input_type_shape", []) for key in typed), "unknown")
             # These take floats, and quantize them inside the kernel.
             precision = "int8" if details["op_name"].startswith("DynamicQuantize") else PRECISIONS.get(dtype, dtype)
-            kernel = Kernel(name, details["op_name"], details["provider"], precision, event["dur"])
-            kernels[details.get("node_index", name)] = kernel
+            times[node := details.get("node_index", name)].append(event["dur"])
+            kernels[node] = Kernel(name, details["op_name"], details["provider"], precision, median(times[node]))
     return list(kernels.values())
 
 
@@ -124,7 +130,8 @@ class OrtSession(Session):
         self._device, self._provider = device, provider
         options.enable_profiling = True
         options.profile_file_prefix = str(Path(tempfile.mkdtemp()) / "profile")
-        self._session = create(graph, options, provider, provider_options)
+        self._create = lambda: create(graph, options, provider, provider_options)
+        self._session = self._create()
         self._names = [output.name for output in self._session.get_outputs()]
         self._kernels: list[Kernel] | None = None
 
@@ -138,6 +145,12 @@ class OrtSession(Session):
         if self._kernels is None:
             self.run(inputs)
         return self._kernels or []
+
+    def layer_times(self, inputs: Arrays) -> dict[str, float] | None:
+        session = self._create()
+        for _ in range(PROFILED_CALLS):
+            session.run(None, inputs)
+        return {kernel.name: kernel.microseconds / 1000 for kernel in read_profile(Path(session.end_profiling()))}
 
     def placement(self, inputs: Arrays) -> Placement:
         return placement_on(self._provider, self._device, self.kernels(inputs))

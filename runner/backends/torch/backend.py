@@ -44,10 +44,6 @@ class Torch(Backend):
     def converts(self, kind: str) -> bool:
         return kind in DTYPES
 
-    @property
-    def gpu(self) -> int | None:
-        return None
-
     def probe(self, kind: str) -> Runtime:
         versions = installed("torch", "torchvision", "timm")
         if "torch" not in versions:
@@ -97,6 +93,7 @@ class TorchCuda(Torch):
 
     kinds: ClassVar[tuple[str, ...]] = tuple(DTYPES)
 
+    # Which GPU.
     device_id: int = 0
 
     @property
@@ -108,7 +105,9 @@ class TorchCuda(Torch):
 class TorchCompile(TorchCuda):
     """`torch.compile` with frozen weights. Inductor keeps its kernels between runs."""
 
+    # What it runs on.
     device: Device = Device.cpu
+    # One of `torch.compile`'s modes.
     mode: str = "default"
     # Inductor picks each layer's layout itself, and a layout that changed between runs would compile again.
     channels_last: bool | None = False

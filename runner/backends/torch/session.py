@@ -1,13 +1,16 @@
 import re
 import timeit
+from collections import defaultdict
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from runner.backends.base import Placement, Session, Source
+from runner.backends.base import PROFILED_CALLS, Placement, Session, Source
 from runner.models.pytorch import flatten
 from runner.tensors import Arrays
 
@@ -59,6 +62,27 @@ class TorchSession(Session):
 
     def _tensor(self, inputs: Arrays) -> torch.Tensor:
         return torch.from_numpy(inputs[self._source.signature.input.name]).to(self._dtype, memory_format=self._layout)
+
+    def layer_times(self, inputs: Arrays) -> dict[str, float] | None:
+        """Of the modules that hold no others. What a module computes between its children is in none of them."""
+        if self._forward is not self._module or isinstance(self._module, torch.jit.ScriptModule):
+            return None
+        times: dict[str, float] = defaultdict(float)
+
+        def mark(name: str, sign: int, *_: object) -> None:
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+            times[name] += sign * (timeit.default_timer() - start) * 1000 / PROFILED_CALLS
+
+        start = timeit.default_timer()
+        with ExitStack() as hooks:
+            for name, module in self._module.named_modules():
+                if not (list(module.children()) or isinstance(module, torch.nn.Identity)):
+                    hooks.enter_context(module.register_forward_pre_hook(partial(mark, name, -1)))
+                    hooks.enter_context(module.register_forward_hook(partial(mark, name, 1)))
+            for _ in range(PROFILED_CALLS):
+                self.run(inputs)
+        return dict(times)
 
     def placement(self, inputs: Arrays) -> Placement:
         layers: dict[str, str] = {}

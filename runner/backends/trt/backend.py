@@ -35,11 +35,17 @@ class Trt(Backend):
 
     # An engine of the same model, precision and batch size that was built earlier or elsewhere.
     engine: str | None = None
+    # `api` builds a ResNet layer by layer, with no ONNX parser.
     builder: Builder = Builder.onnx
+    # Let FP32 layers run in TF32.
     tf32: bool = False
+    # Which GPU.
     device_id: int = 0
+    # The package that moves data to the GPU.
     cuda: Library = Library.auto
+    # The builder's workspace. Unset, it is TensorRT's own limit.
     workspace_mb: int | None = None
+    # The builder's, from 0 to 5.
     optimization_level: int = 3
 
     @property
@@ -58,6 +64,10 @@ class Trt(Backend):
             raise RunError(f"backend.optimization_level must be from 0 to 5, not {self.optimization_level}.")
         if self.workspace_mb is not None and self.workspace_mb < 0:
             raise RunError(f"backend.workspace_mb must not be negative: {self.workspace_mb}.")
+
+    @property
+    def gpu(self) -> int | None:
+        return self.device_id
 
     def probe(self, kind: str) -> Runtime:
         gpu = driver.find_gpu(self.device_id)

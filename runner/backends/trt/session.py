@@ -1,12 +1,13 @@
 """Runs a serialized engine: buffers allocated once, one stream, and the kernels replayed as a CUDA graph."""
 
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from runner.backends.base import Placement, Session, Source
+from runner.backends.base import PROFILED_CALLS, Placement, Session, Source
 from runner.backends.cuda.stream import Buffer, Stream
 from runner.backends.trt.inspector import layer_precisions
 from runner.backends.trt.library import is_rtx, make_logger, save_cache
@@ -97,6 +98,19 @@ class TrtSession(Session):
 
     def device_timer(self) -> Callable[[], float]:
         return lambda: self._stream.time(self._launch)
+
+    def layer_times(self, inputs: Arrays) -> dict[str, float] | None:
+        trt, times = self._trt, Counter[str]()
+
+        class Profiler(trt.IProfiler):  # type: ignore[name-defined]
+            def report_layer_time(self, name: str, ms: float) -> None:
+                times.update({name: ms / PROFILED_CALLS})
+
+        self._context.profiler = self._profiler = Profiler()
+        for _ in range(PROFILED_CALLS):
+            self._enqueue()  # a captured graph reports nothing
+            self._stream.synchronize()
+        return dict(times)
 
     def placement(self, inputs: Arrays) -> Placement:
         inspector = self._engine.create_engine_inspector()

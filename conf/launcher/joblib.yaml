@@ -1,0 +1,8 @@
+# @package _global_
+# Several cells at once on this machine, each with a GPU of its own where there are several
+defaults:
+  - override /hydra/launcher: joblib
+hydra:
+  launcher:
+    n_jobs: 2
+    batch_size: 1

@@ -1,0 +1,1 @@
+"""Stage outputs, kept by content."""

@@ -1,0 +1,28 @@
+"""`runner ui`."""
+
+import argparse
+import subprocess
+import sys
+
+from runner.commands.options import add_output_dir
+from runner.errors import UsageError
+from runner.records.redaction import redact
+from runner.report.links import LOCAL_PORT, page_of
+from runner.tracking.store import DATABASE, Store
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--uri", help="the tracking URI (default: as for a run)")
+    parser.add_argument("--port", type=int, default=LOCAL_PORT)
+    add_output_dir(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    store = Store.configured(options.uri, Store.experiment, Store.timeout, options.output_dir)
+    if store is None or (store.home and not (store.home / DATABASE).exists()):
+        raise UsageError(f"Nothing has been logged in '{options.output_dir}'. Name the runs' with --output-dir.")
+    print(f"Open {page_of({'uri': redact(store.uri)}, None, options.port)}", flush=True)
+    if store.is_server:
+        return 0
+    where = ["--backend-store-uri", store.uri, "--host", "127.0.0.1", "--port", str(options.port), "--workers", "1"]
+    return subprocess.run([sys.executable, "-m", "mlflow", "ui", *where]).returncode

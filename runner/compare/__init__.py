@@ -1,0 +1,1 @@
+"""From records to decisions: the verdict and the gate."""

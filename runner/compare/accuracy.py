@@ -1,0 +1,134 @@
+"""A run's accuracy on chosen pictures, against a reference that may be another run's."""
+
+from dataclasses import dataclass
+from math import ceil
+from pathlib import Path
+
+import numpy as np
+
+from runner.measure.statistics import paired_drop_interval, proportion_interval
+from runner.records.record import EVIDENCE, PREDICTIONS, Record
+from runner.records.spreadsheet import read_csv
+from runner.tasks.classification import paired_top1
+from runner.tasks.evidence import Evidence, compare, load_evidence
+
+TITLES = {"top1": "top-1", "miou": "mean IoU", "box_map": "box mAP", "mask_map": "mask mAP"}
+TITLES |= {"agreement": "agreement with FP32", "cosine_similarity": "cosine similarity with FP32"}
+FEWEST_OF_A_CLASS = 3
+
+
+class Answers:
+    """What a run's folder says of some of its pictures."""
+
+    def __init__(self, run: Record, ids: set[str] | None = None) -> None:
+        self.run, self.columns, chosen = run, dict[str, list[str]](), []
+        for row in read_csv(Path(run.folder) / PREDICTIONS):
+            chosen.append(ids is None or row["id"] in ids)
+            for name in (name for name in row if chosen[-1] and not name.endswith("_top_k")):
+                self.columns.setdefault(name, []).append(row[name])
+        self.count, self.who = sum(chosen), "backend" if run.status == "ok" else "literal"
+        path = Path(run.folder) / EVIDENCE
+        evidence, self.class_names = load_evidence(path) if path.exists() else ({}, [])
+        self.evidence: dict[str, dict[str, Evidence]] = {
+            metric: {who: own.only(np.array(chosen)) for who, own in sides.items()}
+            for metric, sides in evidence.items()
+        }
+
+    def column(self, name: str) -> np.ndarray:
+        return np.array(self.columns[name])
+
+    def total(self, name: str) -> float:
+        return sum(map(float, self.columns.get(f"{self.who}_{name}", ())))
+
+
+def figures(own: Answers, reference: Answers) -> dict[str, float]:
+    """Under the names of a record's metrics."""
+    found, who = dict[str, float](), own.who
+    if who in own.columns:
+        answers, expected = own.column(who), reference.column("reference")
+        found["agreement"] = float((answers == expected).mean())
+        if "label" in own.columns:
+            found |= paired_top1(answers == own.column("label"), expected == reference.column("label"))
+    elif own.count and own.run.model["input_shape"] == reference.run.model["input_shape"]:
+        cosines = [name for name in own.columns if name.startswith(who) and name.endswith("_cosine")]
+        if f"{who}_agreement" in own.columns:
+            found["agreement"] = own.total("agreement") / own.count
+        elif own.total("total_score"):
+            found["agreement"] = own.total("matched_score") / own.total("total_score")
+        elif cosines:
+            found["cosine_similarity"] = min(float(own.column(name).astype(float).mean()) for name in cosines)
+    found = {("" if who == "backend" else "simulated_") + name: value for name, value in found.items()}
+    for metric, sides in own.evidence.items():
+        pair = {"reference": reference.evidence[metric]["reference"]} | ({who: sides[who]} if who in sides else {})
+        found |= compare(metric, pair, np.ones(own.count, bool))
+    return found | {"images": own.count}
+
+
+@dataclass
+class Cost:
+    """What a run loses against the reference."""
+
+    metric: str
+    drop: float
+    low: float | None
+    high: float | None
+    images: int
+    counts: tuple[int, int] | None = None  # the pictures lost and gained
+
+    @classmethod
+    def of(cls, run: Record, shared: dict[str, float], metric: str | None = None) -> "Cost | None":
+        """In the task's metric, or without labels in agreement."""
+        own, count = metric or run.model.get("metric"), int(shared.get("images", 0))
+        if f"{own}_drop" in shared:
+            counts = (int(shared["top1_lost"]), int(shared["top1_gained"])) if own == "top1" else None
+            return cls(
+                str(own), shared[f"{own}_drop"], shared[f"{own}_drop_low"], shared[f"{own}_drop_high"], count, counts
+            )
+        if own == "top1" and "agreement" in shared:
+            changed = round((1 - shared["agreement"]) * count)
+            return cls("agreement", changed / count, *proportion_interval(changed, count), count, (changed, 0))
+        stand_in = next((name for name in ("agreement", "cosine_similarity") if name in shared and not metric), None)
+        return cls(stand_in, round(1 - shared[stand_in], 6), None, None, count) if stand_in else None
+
+    def images_needed(self, budget: float) -> int | None:
+        """For the interval to end within the budget, were the drop to stay as it is. None where no number would do."""
+        if self.high is None or self.drop >= budget - 1e-9:
+            return None
+        count = self.images
+        while self._high_with(count) > budget:
+            count = ceil(count * 1.02)
+        return count if count < 100 else ceil(count / (step := 10 ** (len(str(count)) - 2))) * step
+
+    def _high_with(self, count: int) -> float:
+        assert self.high is not None
+        if self.counts is None:
+            return self.drop + (self.high - self.drop) * (self.images / count) ** 0.5
+        lost, gained = (part * count / self.images for part in self.counts)
+        return (
+            paired_drop_interval(lost, gained, count) if self.metric == "top1" else proportion_interval(lost, count)
+        )[1]
+
+
+def collapsed(own: Answers, reference: Answers) -> list[str]:
+    """The classes that lose half of their score or more, each as a phrase."""
+    if own.evidence:
+        metric, ones = own.run.model["metric"], np.ones(own.count, np.int64)
+        exact = reference.evidence[metric]["reference"]
+        before, after = exact.by_class(ones), np.nan_to_num(own.evidence[metric][own.who].by_class(ones))
+        fallen = (exact.presence().sum(0) >= FEWEST_OF_A_CLASS) & (before >= 0.2) & (after <= before / 2)
+        return [
+            f"'{own.class_names[at]}' falls from {before[at]:.0%} to {after[at]:.0%}" for at in np.flatnonzero(fallen)
+        ]
+    if own.who not in own.columns:
+        return []
+    from scipy.special import bdtrc
+
+    key = "label" if "label" in own.columns else "reference"
+    classes, first, index = np.unique(reference.column(key), return_index=True, return_inverse=True)
+    was, now = reference.column("reference") == classes[index], own.column(own.who) == classes[index]
+    before, after, lost = (np.bincount(index, kept).astype(int) for kept in (was, now, was & ~now))
+    # It must lose more than the other classes' rate can explain, given how many classes had the chance to.
+    chance = bdtrc(lost - 1, before, (lost.sum() - lost + 1) / (before.sum() - before + 2))
+    fallen = (before >= FEWEST_OF_A_CLASS) & (after <= before / 2) & (chance < 0.05 / len(classes))
+    names, sizes = reference.column(f"{key}_name")[first], np.bincount(index)
+    return [f"'{names[at]}' falls from {before[at]} to {after[at]} of {sizes[at]}" for at in np.flatnonzero(fallen)]

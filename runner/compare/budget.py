@@ -1,0 +1,67 @@
+"""What a user will give up, and how far behind a baseline a run may fall."""
+
+from dataclasses import dataclass, fields
+from enum import Enum
+from typing import Any
+
+from runner.errors import RunError
+
+
+class Objective(Enum):
+    latency = "latency"
+    throughput = "throughput"
+
+
+@dataclass(kw_only=True)
+class Budget:
+    # The accuracy to give up, as a fraction: 0.01 is one point. Without labels it limits changed answers.
+    top1_drop: float = 0.01
+    # The same for a segmenter. Unset, it is `top1_drop`.
+    miou_drop: float | None = None
+    # The same for a detector. Unset, it is `top1_drop`.
+    box_map_drop: float | None = None
+    # The same for a detector's masks. Unset, they are not judged.
+    mask_map_drop: float | None = None
+    # The most that this percentile of the latency may be.
+    latency_p90_ms: float | None = None
+    # Likewise. It takes 299 samples to measure.
+    latency_p99_ms: float | None = None
+    # The most memory that the backend's process may take.
+    peak_memory_mb: float | None = None
+    # The most memory that it may take on the GPU.
+    gpu_memory_mb: float | None = None
+
+    @classmethod
+    def of(cls, settings: dict[str, Any]) -> "Budget":
+        """From a record's `settings`."""
+        return cls(**{f.name: settings[key] for f in fields(cls) if (key := f"budget.{f.name}") in settings})
+
+    def check(self) -> None:
+        for key, value in vars(self).items():
+            if key.endswith("_drop") and not 0 <= (value or 0) < 1:
+                raise RunError(
+                    f"budget.{key} is a fraction from 0 to below 1, such as 0.01 for one point, not {value}."
+                )
+        for key, value in self.ceilings().items():
+            if not 0 < value < float("inf"):
+                raise RunError(f"budget.{key} must be above 0, not {value}.")
+
+    def allowed_drop(self, metric: str | None) -> float:
+        own = vars(self).get(f"{metric}_drop")
+        return self.top1_drop if own is None else own
+
+    def ceilings(self) -> dict[str, float]:
+        """On a record's metrics of these names."""
+        return {key: value for key, value in vars(self).items() if value is not None and not key.endswith("_drop")}
+
+
+@dataclass(kw_only=True)
+class Margins:
+    # The accuracy that may be lost against the baseline, as a fraction.
+    accuracy_margin: float = 0.005
+    # How much slower it may be, as a fraction. `null` leaves latency out of the gate.
+    latency_margin: float | None = 0.10
+
+    def check(self) -> None:
+        if not 0 <= self.accuracy_margin < 1 or not 0 <= (self.latency_margin or 0) < float("inf"):
+            raise RunError("gate.accuracy_margin and gate.latency_margin are fractions from 0, such as 0.005 and 0.1.")

@@ -1,0 +1,29 @@
+"""Fills a summary with all that follows from its runs."""
+
+from collections.abc import Callable
+
+from runner.compare.contests import standings
+from runner.compare.families import machine_of
+from runner.compare.verdict import decide, untimed
+from runner.records.record import Record
+from runner.records.summary import Race, Summary
+
+
+def conclude(summary: Summary, race: Callable[[list[Record]], Race | None] = lambda finalists: None) -> None:
+    found, timed = standings(summary.runs), [run for run in summary.runs if run.status == "ok"]
+    summary.shared = [found.shared.get(run.id, {}) for run in summary.runs]
+    summary.warnings += found.notes
+    summary.machines = {}
+    for run in timed:
+        summary.machines.setdefault(machine_of(run), []).append(run.id)
+    for contest in found.contests:
+        if len(finalists := contest.finalists()) > 1 and (result := race(finalists)):
+            summary.races.append(result)
+    summary.verdict = [decide(contest, summary.races, len(summary.machines) > 1) for contest in found.contests]
+    judged = {_subject(one.run) for contest in found.contests for one in contest.entrants}
+    subjects = dict.fromkeys(_subject(run) for run in summary.runs if run.settings or not judged)
+    summary.verdict += [untimed(*subject) for subject in subjects if subject not in judged]
+
+
+def _subject(run: Record) -> tuple[str, int | None]:
+    return run.model_name, run.settings.get("batch_size") if run.settings.get("objective") == "latency" else None

@@ -1,0 +1,142 @@
+"""Holds new runs to a baseline: the same cells must be there, no less accurate and no slower."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from runner.compare.accuracy import TITLES, Answers
+from runner.compare.budget import Margins
+from runner.compare.contests import points
+from runner.compare.speed import ratio
+from runner.errors import RunError, UsageError
+from runner.records.files import read_stored
+from runner.records.record import EVIDENCE, RESULT, Record
+from runner.records.summary import SUMMARY_JSON, Summary
+from runner.tasks.classification import paired_top1
+from runner.tasks.evidence import compare
+
+# The settings that make a cell. The others say where its files are, or what is done with its result.
+DECISIVE = ("quant.", "backend.", "model.name", "model.input_shape", "batch_size", "threads")
+FILES = ("quant.path", "quant.calibrated_on", "backend.python", "backend.engine")
+
+# Gives the rounds of a new run and of its baseline, timed in alternation, or else says why it cannot.
+Retime = Callable[[Record, Record], tuple[list[float], list[float]] | str]
+
+
+@dataclass
+class Finding:
+    name: str
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    accuracy: dict[str, Any] = field(default_factory=dict)
+    latency: dict[str, Any] = field(default_factory=dict)
+
+
+def load_baseline(given: str) -> list[Record]:
+    """Its cells that were measured."""
+    path = Path(given).expanduser().absolute()
+    if path.is_dir():
+        path /= SUMMARY_JSON if (path / SUMMARY_JSON).exists() else RESULT
+    try:
+        stored = read_stored(path)
+        runs = Summary.load(path).runs if "runs" in stored else [Record.load(path)]
+    except RunError as error:
+        raise UsageError(f"baseline: {str(error).removeprefix('Stored results: ')}") from error
+    for run, origin in zip(runs, stored.get("runs", [stored]), strict=True):
+        if not Path(run.artifacts.get("predictions", "")).is_file():  # the JSON was copied by itself
+            run.folder = origin["folder"]
+    if not (measured := [run for run in runs if run.status == "ok"]):
+        raise UsageError(f"baseline: no run in '{path}' has the status ok, so there is nothing to hold this one to.")
+    return measured
+
+
+def gate(runs: list[Record], baseline: list[Record], margins: Margins, retime: Retime) -> dict[str, Any]:
+    findings, versions, left = [], set[str](), list(runs)
+    for old in baseline:
+        findings.append(finding := Finding(old.name))
+        new = min(
+            (run for run in left if not _differences(old, run, True)),
+            key=lambda run: len(_differences(old, run)),
+            default=None,
+        )
+        if new is None:
+            near = min((_differences(old, run, True) for run in left), key=len, default=[])
+            finding.problems.append("It is missing." + f" The nearest cell has another {', '.join(near)}." * bool(near))
+            continue
+        left.remove(new)
+        if new.status != "ok":
+            finding.problems.append(f"It was not measured: it is {new.status}.")
+            continue
+        changed = (
+            name for name in old.versions.keys() & new.versions.keys() if old.versions[name] != new.versions[name]
+        )
+        versions |= {f"{name} {old.versions[name]} to {new.versions[name]}" for name in changed}
+        _accuracy(finding, old, new, margins.accuracy_margin)
+        if margins.latency_margin is not None:
+            _latency(finding, old, new, margins.latency_margin, retime)
+    outcome = {"passed": not any(finding.problems for finding in findings), "margins": asdict(margins)}
+    outcome |= {"cells": [asdict(finding) for finding in findings], "changed_versions": sorted(versions)}
+    return outcome | {"not_in_baseline": [run.name for run in left if run.status == "ok"]}
+
+
+def _differences(old: Record, new: Record, decisive: bool = False) -> list[str]:
+    """A key that only one side has came with another release, and is no difference."""
+    groups = [group for group in ("model", "quant", "backend") if old.choices[group] != new.choices[group]]
+    keys = [key for key in old.settings if old.settings[key] != new.settings.get(key, old.settings[key])]
+    return groups + [key for key in keys if not decisive or (key.startswith(DECISIVE) and key not in FILES)]
+
+
+def _accuracy(finding: Finding, old: Record, new: Record, margin: float) -> None:
+    if old.hashes["scored"] != new.hashes["scored"]:
+        finding.problems.append("Accuracy is not compared: the pictures or their labels are not the baseline's.")
+        return
+    metric = new.model.get("metric")
+    if new.outcomes and old.outcomes:
+        figures, own = paired_top1(new.right(), old.right()), "top1"
+        metric = "top1" if "top1" in new.metrics else "agreement"
+    elif metric in new.metrics and metric in old.metrics:
+        if not (Path(old.folder) / EVIDENCE).exists():
+            finding.problems.append(f"Accuracy is not compared: keep the baseline's whole folder, with its {EVIDENCE}.")
+            return
+        sides = {who: Answers(run).evidence[metric]["backend"] for who, run in (("reference", old), ("backend", new))}
+        figures, own = compare(metric, sides, np.ones(int(new.metrics["images"]), bool)), metric
+    else:
+        metric = own = "agreement" if "agreement" in new.metrics else "cosine_similarity"
+        drop = old.metrics.get(own, 0) - new.metrics.get(own, 0)
+        figures = {f"{own}_drop{end}": drop for end in ("", "_low", "_high")}
+    drop, low, high = (figures[f"{own}_drop{end}"] for end in ("", "_low", "_high"))
+    finding.accuracy = {"metric": metric, "drop": drop, "drop_low": low, "drop_high": high}
+    interval = f" (95% interval {points(low)} to {points(high)})" * (low < high)
+    text = f"It loses {points(drop)} points of {TITLES[metric]}{interval}."
+    (finding.problems if low > 0 and drop > margin else finding.notes).append(text)
+    if metric in ("agreement", "cosine_similarity") and old.hashes["weights"] != new.hashes["weights"]:
+        finding.notes.append("Without labels, new weights are held only to their own FP32 answers.")
+
+
+def _latency(finding: Finding, old: Record, new: Record, margin: float, retime: Retime) -> None:
+    before, now = (
+        f"{r.execution['device']} with {r.execution['threads']} threads of {r.machine['processor']}" for r in (old, new)
+    )
+    if before != now:
+        finding.problems.append(
+            f"Latency is not compared across hardware: the baseline ran on {before}, and this on {now}. "
+            "To gate accuracy alone, set gate.latency_margin=null."
+        )
+        return
+    rounds = retime(new, old)
+    if isinstance(rounds, str):
+        found = ratio(new.execution["round_medians_ms"], old.execution["round_medians_ms"], alternated=False)
+    else:
+        found = ratio(*rounds, alternated=True)
+    finding.latency = {
+        "ratio": found.value,
+        "low": found.low,
+        "high": found.high,
+        "retimed": not isinstance(rounds, str),
+    }
+    how = f"against its stored timings, as {rounds}" if isinstance(rounds, str) else "timed in alternation"
+    text = f"It takes {found.value:.2f} times the baseline's time ({found.low:.2f} to {found.high:.2f}), {how}."
+    (finding.problems if found.low > 1 and found.value > 1 + margin else finding.notes).append(text)

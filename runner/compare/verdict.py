@@ -1,0 +1,166 @@
+"""The fastest cell within the budget, and the sentence that says so."""
+
+from statistics import geometric_mean
+
+from runner.compare.accuracy import TITLES, Answers, Cost, collapsed
+from runner.compare.contests import Contest, Entrant, points
+from runner.compare.speed import Ratio, ratio
+from runner.records.record import Record
+from runner.records.summary import Race, Verdict
+
+
+class Clock:
+    """A contest's timings: from a race for the runs that were in one, and otherwise as each run measured them."""
+
+    def __init__(self, contest: Contest, races: list[Race]) -> None:
+        self._contest, runs = contest, {run.id: run for run in contest.finalists()}
+        race = next((race for race in races if len(runs) > 1 and runs.keys() <= set(race.runs)), Race([], [], []))
+        rows = zip(race.runs, race.medians_ms, race.means_ms, strict=True)
+        self.raced = {own: contest.scaled(runs[own], *rounds) for own, *rounds in rows if own in runs}
+
+    def time(self, run: Record) -> float:
+        return geometric_mean(self.raced[run.id]) if run.id in self.raced else self._contest.time(run)
+
+    def ratio(self, run: Record, other: Record, contestants: int = 2) -> Ratio:
+        alternated = {run.id, other.id} <= self.raced.keys()
+        first, second = (self.raced[own.id] if alternated else self._contest.rounds(own) for own in (run, other))
+        return ratio(first, second, alternated, contestants)
+
+
+def decide(contest: Contest, races: list[Race], name_machine: bool) -> Verdict:
+    metric, costs = contest.reference.model.get("metric"), [one.cost for one in contest.entrants if one.cost]
+    verdict = Verdict(
+        model=contest.title,
+        batch_size=contest.batch_size,
+        machine=contest.machine,
+        objective=contest.objective,
+        metric=costs[0].metric if costs else None,
+        budget={"drop": contest.budget.allowed_drop(metric)} | contest.budget.ceilings(),
+        images=len(contest.ids),
+    )
+    clock, fitting = Clock(contest, races), contest.fitting()
+    verdict.cells = [
+        {"run": one.run.id, "ms": clock.time(one.run), "misses": one.misses}
+        | ({"drop": one.cost.drop, "drop_low": one.cost.low, "drop_high": one.cost.high} if one.cost else {})
+        for one in contest.entrants
+    ]
+    subject = f"{contest.title} {f'at batch {contest.batch_size}' if contest.batch_size else 'for throughput'}"
+    subject += f" on {contest.machine}" * name_machine
+    sentences = _ship(verdict, contest, clock, fitting) if fitting else [_nothing(verdict, contest)]
+    verdict.text = " ".join([f"{subject}:", *sentences, *_caveats(verdict, contest)])
+    return verdict
+
+
+def untimed(model: str, batch_size: int | None) -> Verdict:
+    subject = f"{model} at batch {batch_size}" if batch_size else model
+    return Verdict(
+        model=model, batch_size=batch_size, text=f"{subject}: no cell was timed, so there is nothing to choose."
+    )
+
+
+def label(run: Record, rivals: list[Record]) -> str:
+    """The precision and the backend, and each other swept value in which the rivals differ."""
+    extras = [
+        f"{key}={value}"
+        for key, value in run.swept.items()
+        if key not in ("quant", "backend") and any(rival.swept.get(key) != value for rival in rivals)
+    ]
+    quant = (
+        run.execution.get("precision", "fp32").split()[0].upper()
+        if run.choices["quant"] == "none"
+        else run.choices["quant"]
+    )
+    return f"{quant} on {run.choices['backend']}" + f" ({', '.join(extras)})" * bool(extras)
+
+
+def _ship(verdict: Verdict, contest: Contest, clock: Clock, fitting: list[Entrant]) -> list[str]:
+    finalists = [one for one in fitting if one.run.id in clock.raced] or fitting
+    fastest = min(finalists, key=lambda one: clock.time(one.run)).run
+    tied = [one for one in finalists if not clock.ratio(one.run, fastest, len(finalists)).slower]
+    winner = min(tied, key=lambda one: (round(one.cost.drop if one.cost else 0, 9), clock.time(one.run)))
+    run, cost, budget, fp32 = winner.run, winner.cost, verdict.budget["drop"], contest.fp32()
+    assert cost is not None
+    verdict.choices, verdict.swept, verdict.run, verdict.batch_size = (
+        run.choices,
+        run.swept,
+        run.id,
+        run.settings["batch_size"],
+    )
+    verdict.drop, verdict.drop_low, verdict.drop_high, verdict.metric = cost.drop, cost.low, cost.high, cost.metric
+    verdict.ties, verdict.retimed = [one.run.id for one in tied if one is not winner], bool(clock.raced)
+    verdict.speedup = clock.ratio(fp32, run).value if fp32 else None
+    verdict.proven = cost.high is not None and cost.high <= budget + 1e-9
+    verdict.images_needed = None if verdict.proven else cost.images_needed(budget)
+    verdict.collapsed = collapsed(Answers(run, contest.ids), Answers(contest.reference, contest.ids))
+
+    time = clock.time(run)
+    speed = f"{milliseconds(time)} ms" if contest.objective == "latency" else f"{1000 / time:,.0f} pictures a second"
+    if fp32 is None:
+        gain = "with no FP32 cell to compare"
+    elif fp32 is run:
+        gain = "itself the fastest FP32 cell"
+    else:
+        gain = f"{verdict.speedup:.2f} times as fast as {label(fp32, contest.runs)}"
+    sentences = [f"ship {label(run, contest.runs)}, at {speed}, {gain}, {_cost(cost)}, within {_budget(verdict)}."]
+    if others := [label(one.run, contest.runs) for one in tied if one is not winner]:
+        how = "Timed again in alternation, it" if clock.raced else "Not timed again, it"
+        more = f" and {len(others) - 3} more" * (len(others) > 3)
+        sentences.append(f"{how} ties for speed with {', '.join(others[:3])}{more}, and is no less accurate.")
+    if cost.high is None:
+        sentences.append("That figure has no interval, so it is not proven.")
+    elif not verdict.proven:
+        needed = (
+            f"about {verdict.images_needed:,} would" if verdict.images_needed else "no number would, with no room left"
+        )
+        sentences.append(
+            f"The interval reaches past the budget, so {cost.images:,} pictures have not proven it; {needed}."
+        )
+    if verdict.collapsed:
+        more = f"; and {len(verdict.collapsed) - 5} more" * (len(verdict.collapsed) > 5)
+        sentences.append(
+            f"{'Classes collapse' if verdict.collapsed[1:] else 'A class collapses'}: "
+            f"{'; '.join(verdict.collapsed[:5])}{more}."
+        )
+    return sentences
+
+
+def _nothing(verdict: Verdict, contest: Contest) -> str:
+    nearest = min(
+        contest.entrants, key=lambda one: (len(one.misses), one.cost.drop if one.cost else 1, contest.time(one.run))
+    )
+    why = " and ".join(nearest.misses)
+    return f"nothing fits {_budget(verdict)}. The nearest is {label(nearest.run, contest.runs)}: {why}."
+
+
+def _cost(cost: Cost) -> str:
+    interval = (
+        f" (95% interval {points(cost.low)} to {points(cost.high)})"
+        if cost.low is not None and cost.high is not None
+        else ""
+    )
+    return f"at a cost of {points(cost.drop)} points of {TITLES[cost.metric]}{interval}"
+
+
+def _budget(verdict: Verdict) -> str:
+    drop = 100 * verdict.budget["drop"]
+    ceilings = "".join(f" and {name} {value:g}" for name, value in verdict.budget.items() if name != "drop")
+    return f"the budget of {drop:g} point{'s' * (drop != 1)}{ceilings}"
+
+
+def _caveats(verdict: Verdict, contest: Contest) -> list[str]:
+    model, caveats = contest.reference.model, []
+    if verdict.metric in ("agreement", "cosine_similarity"):
+        caveats.append(
+            f"There are no labels to score, so it is judged on {TITLES[verdict.metric]} and not on accuracy."
+        )
+    if contest.resized:
+        caveats.append(f"Every size is judged against FP32 at {' x '.join(map(str, model['input_shape'][-2:]))}.")
+    if not model.get("trained", True):
+        caveats.append("The weights are random, so the cost says little about a trained model.")
+    if any(one.run.alerts for one in contest.entrants):
+        caveats.append("The reference's own score is in doubt: check that first.")
+    return caveats
+
+
+def milliseconds(value: float) -> str:
+    return f"{value:.3g}" if value < 100 else f"{value:.0f}"

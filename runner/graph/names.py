@@ -1,0 +1,15 @@
+"""The model's own name for a node or tensor of its exported graph."""
+
+
+def module_name(name: str) -> str:
+    """`layer1.0.conv1` for what PyTorch exported as `/layer1/layer1.0/conv1/Conv`. Any other name stays as it is."""
+    scopes = name.split("/")[1:-1] if name.startswith("/") else []
+    # A container's child repeats the container's name.
+    kept = [scope for scope, inner in zip(scopes, [*scopes[1:], ""], strict=False) if not inner.startswith(f"{scope}.")]
+    return ".".join(kept) or name
+
+
+def operator_name(name: str) -> str:
+    """`layer1.0.Add` for `/layer1/layer1.0/Add`: one operator of a module that holds more."""
+    module = module_name(name)
+    return name if module == name else f"{module}.{name.rpartition('/')[2]}"

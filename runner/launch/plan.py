@@ -1,0 +1,91 @@
+"""`sweep.json`: a sweep's command and its cells. The cells share nothing but folders, so they may run anywhere."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from uuid import uuid4
+
+from filelock import FileLock, Timeout
+
+from runner.config.overrides import by_key
+from runner.errors import RunError, UsageError
+from runner.records.files import FORMAT, read_stored, write_json
+from runner.records.record import RESULT, Record
+from runner.records.summary import Summary
+
+PLAN = "sweep.json"
+
+
+@dataclass(kw_only=True)
+class Plan:
+    """Passwords and tokens are masked in all of it."""
+
+    format: int = FORMAT
+    id: str = field(default_factory=lambda: uuid4().hex)
+    name: str
+    folder: Path
+    directory: str  # in which the command was given
+    overrides: list[str]
+    folders: list[str]  # of the user's own configs
+    keys: list[str]  # those that are swept
+    cells: dict[str, list[str]]  # each one's overrides, by the name of its folder
+
+    def save(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        write_json(self.folder / PLAN, {key: value for key, value in asdict(self).items() if key != "folder"})
+
+    @classmethod
+    def load(cls, folder: Path) -> "Plan":
+        if not (folder / PLAN).is_file():
+            raise UsageError(f"resume: '{folder}' is not a sweep's folder: it has no {PLAN}.")
+        try:
+            return cls(folder=folder, **read_stored(folder / PLAN))
+        except (RunError, TypeError) as error:
+            raise UsageError(f"resume: {error}") from error
+
+    def summary(self, records: dict[str, Record | None]) -> Summary:
+        """With each cell's record, or None for one that has none, and as yet no conclusions."""
+        absent = (by_key(self.cells[name]) for name, record in records.items() if record is None)
+        return Summary(
+            id=self.id,
+            name=self.name,
+            folder=str(self.folder),
+            overrides=self.overrides,
+            swept=self.keys,
+            runs=[record for record in records.values() if record],
+            missing=[" ".join(f"{key}={given[key]}" for key in self.keys) for given in absent],
+        )
+
+    def folders_for(self, cells: list[list[str]], keys: list[str]) -> list[str]:
+        """For another grid: a cell keeps the folder that it had, and a new one gets a number that was never used."""
+
+        def identity(overrides: list[str]) -> tuple[str | None, ...]:
+            given = by_key(overrides)
+            return tuple(given.get(key) for key in (*self.keys, *keys))
+
+        had = {identity(overrides): name for name, overrides in self.cells.items()}
+        numbers = (
+            int(name) for name in (*self.cells, *(path.name for path in self.folder.iterdir())) if name.isdecimal()
+        )
+        first = max(numbers, default=-1) + 1
+        return [had.pop(identity(overrides), str(first + position)) for position, overrides in enumerate(cells)]
+
+
+def sweep_lock(folder: Path) -> FileLock:
+    return FileLock(folder / ".sweep.lock")
+
+
+def is_running(folder: Path) -> bool:
+    try:
+        with sweep_lock(folder).acquire(timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+def finished_record(folder: Path, sweep_id: str) -> Record | None:
+    """A damaged record, or one of another sweep that used this folder, counts as missing."""
+    try:
+        record = Record.load(folder / RESULT)
+    except RunError:
+        return None
+    return record if record.sweep.get("id") == sweep_id else None

@@ -1,0 +1,171 @@
+"""A sweep: its grid, its launcher and its summary."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from filelock import Timeout
+from hydra._internal.callbacks import Callbacks
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf, open_dict
+
+from runner.config.composer import Composer
+from runner.config.folders import GROUPS
+from runner.config.overrides import by_key
+from runner.errors import UsageError, first_line, machine_fault
+from runner.launch import house as shared
+from runner.launch.closing import close_sweep
+from runner.launch.gpus import visible_gpus
+from runner.launch.house import House, selected_folder
+from runner.launch.job import Job
+from runner.launch.plan import Plan, finished_record, sweep_lock
+from runner.launch.request import Request
+from runner.records.record import Record
+from runner.records.redaction import redact
+from runner.records.summary import Summary
+
+
+class Sweep:
+    def __init__(self, request: Request, composer: Composer, config: DictConfig, house: House) -> None:
+        self._composer, self._config, self._house, earlier = composer, config, house, request.resumed
+        keys, grid = self._grid()
+        self._check(keys, grid)
+        folder, masked = (
+            earlier.folder if earlier else selected_folder(config, "hydra.sweep.dir"),
+            [list(map(redact, cell)) for cell in grid],
+        )
+        config.hydra.sweep.dir = str(folder).replace("${", r"\${")
+        names = earlier.folders_for(masked, keys) if earlier else self._folder_names(grid)
+        self._cells, typed = dict(zip(names, grid, strict=True)), list(map(redact, request.overrides))
+        title = " ".join(["sweep", *(word for word in typed if by_key([word]).keys() & {*keys, "experiment"})])
+        self.plan = Plan(
+            name=title,
+            folder=folder,
+            directory=str(Path.cwd()),
+            overrides=typed,
+            folders=list(map(str, request.folders)),
+            keys=keys,
+            cells=dict(zip(names, masked, strict=True)),
+        )
+        self.plan.id = earlier.id if earlier else self.plan.id
+        self._launcher = config.hydra.runtime.choices["hydra/launcher"]
+        gpus = visible_gpus() if self._launcher == "joblib" else []
+        self._job = Job(composer, replace(house, baseline=[]), request.folders, folder, self.plan.id, title, keys, gpus)
+        self._unsaved: dict[str, Record] = {}
+
+    def _grid(self) -> tuple[list[str], list[list[str]]]:
+        preset = self._config.hydra.sweeper.get("params") or {}
+        words = [*(f"{key}={values}" for key, values in preset.items()), *self._config.hydra.overrides.task]
+        with self._composer.explaining():
+            parsed = OverridesParser.create(self._composer.loader).parse_overrides(words)
+            last = {override.key_or_group: override for override in parsed}
+            keys = [key for key, override in last.items() if override.is_sweep_override() or key in preset]
+            return keys, BasicSweeper.split_arguments(parsed, None)[0]
+
+    def _check(self, keys: list[str], grid: list[list[str]]) -> None:
+        """Composing is slow, so of the cells that bring no new value or mix of choices, none is tried ahead."""
+        if fixed := [key for key in keys if key.partition(".")[0] in shared.KEYS]:
+            raise UsageError(f"{fixed[0]} holds for a whole sweep, and cannot be swept.")
+        seen: set[object] = set()
+        for cell in grid:
+            brings = {*cell, tuple(map(by_key(cell).get, GROUPS))}
+            if not brings <= seen:
+                self._composer.cell(self._config, cell)
+                seen |= brings
+
+    def _folder_names(self, grid: list[list[str]]) -> list[str]:
+        if OmegaConf.to_container(self._config.hydra.sweep)["subdir"] == "${hydra.job.num}":  # type: ignore[call-overload, index]
+            return [str(number) for number in range(len(grid))]
+        names = []
+        for number, cell in enumerate(grid):
+            own = self._composer.cell(self._config, cell)
+            with open_dict(own):
+                own.hydra.job.num = own.hydra.job.id = number
+            names.append(redact(str(own.hydra.sweep.subdir)))
+        if len(set(names)) < len(names):
+            raise UsageError("hydra.sweep.subdir gives two cells the same folder.")
+        return names
+
+    def run(self) -> Summary:
+        plan, interrupted, failure = self.plan, False, "Its process ended without a result."
+        with self._alone(), self._house.lease(plan.id, plan.folder).held():
+            plan.save()
+            try:
+                self._launch()
+            except KeyboardInterrupt:
+                interrupted = True
+            except Exception as error:
+                failure = redact(machine_fault(error) or f"The {self._launcher} launcher failed: {first_line(error)}")
+            for path in plan.folder.glob(".submitit/*/*.pkl"):  # they hold the settings, tokens and all
+                path.unlink(missing_ok=True)
+            records = {
+                name: self._unsaved.get(name) or finished_record(plan.folder / name, plan.id) for name in self._cells
+            }
+            if not interrupted:
+                records = {name: record or self._failed(name, failure) for name, record in records.items()}
+            summary = replace(plan.summary(records), interrupted=interrupted)
+            if summary.runs:
+                close_sweep(self._house, summary)
+            shared.tidy_cache(self._house)
+        return summary
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        self.plan.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            held = sweep_lock(self.plan.folder).acquire(timeout=2)
+        except Timeout as error:
+            raise UsageError(f"The sweep in '{self.plan.folder}' is still running.") from error
+        with held:
+            yield
+
+    def _launch(self) -> None:
+        callbacks = Callbacks(self._config)
+        callbacks.on_multirun_start(config=self._config, config_name="config")
+        context = HydraContext(self._composer.loader, callbacks)
+        launcher = Plugins.instance().instantiate_launcher(context, self._job, self._config)
+        cells = [(name, [*cell, f"hydra.sweep.subdir={_quoted(name)}"]) for name, cell in self._cells.items()]
+        # One at a time where they run in turn anyway: Hydra keeps each finished job's configs until its batch ends.
+        size = 1 if self._launcher == "basic" else len(cells)
+        for start in range(0, len(cells), size):
+            names, overrides = zip(*cells[start : start + size], strict=True)
+            try:
+                outcomes: Any = launcher.launch(overrides, start)
+            except OSError as error:
+                if size > 1:
+                    raise
+                self._unsaved[names[0]] = self._failed(names[0], machine_fault(error) or first_line(error))
+                continue
+            for name, outcome in zip(names, outcomes, strict=True):
+                try:
+                    record = outcome.return_value
+                except Exception as error:
+                    record = self._failed(
+                        name, redact(machine_fault(error) or f"{type(error).__name__}: {first_line(error)}")
+                    )
+                if record:
+                    self._unsaved[name] = record
+        callbacks.on_multirun_end(config=self._config, config_name="config")
+
+    def _failed(self, name: str, reason: str) -> Record:
+        """For a cell that could not speak for itself. An earlier result in its folder stays there."""
+        config, folder = self._composer.cell(self._config, self._cells[name]), self.plan.folder / name
+        record = self._job.new_record(config, config.hydra, folder)
+        record.reason = reason
+        with suppress(OSError):
+            if finished_record(folder, self.plan.id) is None:
+                folder.mkdir(parents=True, exist_ok=True)
+                record.save()
+                return record
+        record.tracking = {}
+        return record
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()

@@ -1,0 +1,70 @@
+"""Logs a verified artifact as an MLflow model, in a worker. `runner.pipeline.served` loads it."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import runner
+from runner.libraries import installed
+from runner.models.base import GRAPH
+from runner.pipeline.deployment import Deployment
+from runner.records.files import FORMAT, write_json
+from runner.records.record import DEPLOYMENT, Record
+from runner.tracking.store import Store
+
+
+def ship(store: Store, record: Record, name: str | None) -> dict[str, str]:
+    """With a `name`, it is registered too. Done twice, it finds what it made the first time."""
+    client, experiment = store.connect()
+    run_id, where = record.mlflow_run_id, [experiment.experiment_id]
+    made = client.search_logged_models(where, f"source_run_id = '{run_id}' AND status = 'READY'")
+    model = made[0] if made else client.create_logged_model(experiment.experiment_id, "model", run_id)
+    if not made:
+        with tempfile.TemporaryDirectory() as scratch:
+            client.log_model_artifacts(model.model_id, str(_save(record, Path(scratch), model.model_id)))
+        client.finalize_logged_model(model.model_id, "READY")
+    shipped = {"uri": f"models:/{model.model_id}"}
+    if name is None:
+        return shipped
+    from mlflow.exceptions import MlflowException
+
+    try:
+        client.create_registered_model(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+    known = [version for version in client.search_model_versions(f"run_id = '{run_id}'") if version.name == name]
+    version = known[0] if known else client.create_model_version(name, shipped["uri"], run_id, model_id=model.model_id)
+    return shipped | {"registered": f"models:/{name}/{version.version}"}
+
+
+def _save(record: Record, scratch: Path, model_id: str) -> Path:
+    import mlflow.pyfunc
+    from mlflow.models import Model
+
+    own, data = Deployment.load(Path(record.folder) / DEPLOYMENT), scratch / "deployment"
+    shutil.copytree(own.artifact.parent, data / "compiled")
+    needs_export = own.backend.accepts != "onnx" or own.subject.info.tail
+    shutil.copytree(
+        own.subject.exported, data / "exported", ignore=shutil.ignore_patterns(GRAPH if needs_export else "*")
+    )
+    if own.inputs.mean_image:
+        shutil.copyfile(own.inputs.mean_image, data / "mean.npy")
+    replace(own, inputs=replace(own.inputs, rows=[])).save(data / DEPLOYMENT)
+    facts = {"format": FORMAT, "classes": own.classes, "preprocess": record.model["preprocess"]}
+    write_json(data / "model.json", facts | {"choices": record.choices, "metrics": record.metrics})
+    # Its own copy of the code goes with it, as it is not on a package index.
+    code = shutil.copytree(
+        Path(runner.__file__).parent, scratch / "runner", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    versions = own.source.runtime.versions | installed("numpy", "pillow", "mlflow")
+    mlflow.pyfunc.save_model(
+        str(scratch / "model"),
+        loader_module="runner.pipeline.served",
+        data_path=str(data),
+        code_paths=[str(code)],
+        pip_requirements=[f"{library}=={version}" for library, version in versions.items()],
+        mlflow_model=Model(run_id=record.mlflow_run_id, model_id=model_id),
+    )
+    return scratch / "model"

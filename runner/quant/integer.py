@@ -1,0 +1,71 @@
+"""What the integer schemes share: the means of winning accuracy back."""
+
+from dataclasses import dataclass, replace
+from enum import Enum
+from pathlib import Path
+from typing import ClassVar
+
+from runner.errors import RunError
+from runner.quant.base import ORIGINALS, GraphQuant, Job
+from runner.tasks.parity import NOISE, Tolerance
+
+
+class Finetune(Enum):
+    none = "none"
+    refit = "refit"  # see `runner.quant.refit`
+    adaround = "adaround"  # Quark's
+    adaquant = "adaquant"  # Quark's
+
+
+@dataclass(kw_only=True)
+class IntegerQuant(GraphQuant):
+    precision: ClassVar[str] = "int8"
+    tolerance: ClassVar[Tolerance] = NOISE
+
+    # Cross-layer equalization before quantizing.
+    equalize: bool = False
+    # Move each bias by the mean error of its channel.
+    bias_correction: bool = False
+    # Choose the weights' integers anew. `adaround` and `adaquant` are Quark's, for its schemes.
+    finetune: Finetune = Finetune.none
+    # How many of the calibration pictures `bias_correction` and `finetune` use.
+    finetune_samples: int = 128
+    # In a recipe: the hash of the calibration pictures that it was found on. Other ones give a warning.
+    calibrated_on: str | None = None
+
+    @property
+    def calibrates(self) -> bool:
+        return True
+
+    @property
+    def repairs(self) -> bool:
+        return self.bias_correction or self.finetune is Finetune.refit
+
+    def check(self) -> None:
+        if self.finetune_samples < 1:
+            raise RunError(f"quant.finetune_samples must be above 0, not {self.finetune_samples}.")
+
+    def before_repair(self) -> "IntegerQuant":
+        """The part that `quantize` does, which all repairs of it share."""
+        plain = replace(self, bias_correction=False, calibrated_on=None)
+        if self.finetune in (Finetune.none, Finetune.refit):
+            return replace(plain, finetune=Finetune.none, finetune_samples=IntegerQuant.finetune_samples)
+        return plain
+
+    def tuning_positions(self, count: int) -> list[int]:
+        """Evenly spaced among the calibration pictures, which are in the order of their classes."""
+        taken = min(count, self.finetune_samples)
+        return [index * count // taken for index in range(taken)]
+
+    def repair(self, job: Job, quantized: Path) -> None:
+        from runner.graph import edit
+        from runner.quant.layers import load_originals
+        from runner.quant.refit import refit
+
+        assert job.calibration is not None
+        model, rows = edit.load(quantized), job.calibration.rows
+        pictures = replace(job.calibration, rows=[rows[position] for position in self.tuning_positions(len(rows))])
+        originals = load_originals(quantized.with_name(ORIGINALS), job.source)
+        limit = job.profile.weight_limit if job.profile else 127
+        refit(model, originals, pictures, job.threads, limit if self.finetune is Finetune.refit else None)
+        edit.save(model, job.target)

@@ -1,0 +1,167 @@
+"""Chooses each layer's integers anew, in order, so that the quantized network follows the FP32 one.
+
+A layer sees the inputs that the quantized layers before it really give, and is fitted to what FP32 gives at that
+place. Scales stay as they are, so the graph keeps to its scheme's rules.
+"""
+
+from math import prod
+
+import numpy as np
+import onnx_ir as ir
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.linalg import cho_solve
+
+from runner.datasets.inputs import Inputs
+from runner.graph import edit, qdq
+from runner.progress import track
+from runner.quant.layers import Originals
+from runner.quant.network import Network, Operator
+
+BATCH = 4
+POSITIONS = 24_000  # of all the pictures' output positions, how many one layer is fitted on
+BLOCK = 64
+
+
+def refit(model: ir.Model, originals: Originals, pictures: Inputs, threads: int, limit: int | None) -> None:
+    """`limit` is the largest weight. Without one, only the biases move: each by the mean error of its channel."""
+    network = Network(model, originals, threads)
+    batches = list(pictures.batches(BATCH, "reading pictures"))
+    exact, rounded = {network.input: batches}, {network.input: batches}
+    dropped = network.last_uses()
+
+    def advance(values: dict[str, list[np.ndarray]], rounds: bool) -> None:
+        results = [step.run([values[name][at] for name in step.inputs], rounds) for at in range(len(batches))]
+        values |= {name: list(arrays) for name, arrays in zip(step.outputs, zip(*results, strict=True), strict=True)}
+
+    for step in track(network.steps, len(network.steps), "refitting" if limit else "correcting biases"):
+        if limit:
+            advance(exact, False)
+        if isinstance(step, Operator) and _can_fit(step):
+            if limit:
+                _fit_weights(model, step, rounded[step.inputs[0]], exact[step.outputs[0]], limit)
+            else:
+                _correct_bias(model, step, rounded[step.inputs[0]])
+        advance(rounded, True)
+        for name in dropped[step]:
+            del rounded[name]
+            exact.pop(name, None)
+
+
+def _can_fit(step: Operator) -> bool:
+    node, attributes = step.node, step.node.attributes
+    plain = attributes.get_string("auto_pad", "NOTSET") == "NOTSET" and not attributes.get_int("transA")
+    plain &= attributes.get_float("alpha", 1.0) == attributes.get_float("beta", 1.0) == 1.0
+    weight = qdq.stored_constant(node.inputs[1]) if node.op_type in qdq.WEIGHTED else None
+    flat = weight is not None and (node.op_type == "Conv" or weight[0].ndim == 2)
+    return plain and flat and len(step.inputs) == 1 and 1 in step.exact and np.ndim(step.stored.get(2, [0])) == 1
+
+
+def _correct_bias(model: ir.Model, step: Operator, inputs: list[np.ndarray]) -> None:
+    """For its own weights' error alone. Chasing FP32's mean, which outliers that were clipped can lead, runs away."""
+    if bias := qdq.stored_constant(edit.input_of(step.node, 2)):
+        errors = (step.run([x], False)[0] - step.run([x], True)[0] for x in inputs)
+        shift = np.concatenate([error.reshape(*error.shape[:2], -1).mean(2) for error in errors]).mean(0)
+        grid, limits = bias[1], np.iinfo(bias[0].dtype)
+        _store(model, step, 2, (bias[0] + np.rint(shift / grid.scale)).clip(limits.min, limits.max))
+
+
+def _fit_weights(
+    model: ir.Model, step: Operator, inputs: list[np.ndarray], wanted: list[np.ndarray], limit: int
+) -> None:
+    """Least squares, pulled towards the FP32 weights, and then rounding in which each error is made up for."""
+    node, groups = step.node, step.node.attributes.get_int("group", 1)
+    weight, bias = qdq.stored_constant(node.inputs[1]), qdq.stored_constant(edit.input_of(node, 2))
+    assert weight is not None
+    axis, shape = qdq.output_channel_axis(node), weight[0].shape
+
+    def columns(array: np.ndarray) -> np.ndarray:  # groups, inputs, outputs
+        whole = np.moveaxis(np.broadcast_to(array, shape), axis, 0)
+        return whole.reshape(groups, shape[axis] // groups, -1).transpose(0, 2, 1)
+
+    def row(array: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(array, shape[axis]).reshape(groups, 1, -1)
+
+    x, y = _samples(step, inputs, wanted, groups)
+    start, scale = columns(step.exact[1]), columns(qdq.along(weight[1].scale, axis, len(shape)))
+    limits = np.full(start.shape[1], float(limit))
+    if bias:
+        x = np.concatenate([x, np.ones((*x.shape[:2], 1), np.float32)], axis=2)
+        start = np.concatenate([start, row(step.exact.get(2, step.stored[2]))], axis=1)
+        scale = np.concatenate([scale, row(bias[1].scale)], axis=1)
+        limits = np.append(limits, min(np.iinfo(bias[0].dtype).max, 2**30))
+    elif 2 in step.stored:
+        y = y - row(step.stored[2])
+
+    gram, pull = x.mT @ x, x.mT @ (y - x @ start)
+    energy = np.einsum("gkk->gk", gram).astype(np.float64)
+    # The fewer positions there are for each weight, the less they are trusted.
+    damping = (0.01 + 0.25 * x.shape[2] / x.shape[1]) * (energy + 0.1 * energy.mean(1, keepdims=True)) + 1e-12
+    # Rounding goes from last to first: a coarse bias, then the strongest inputs. A fine bias takes up what is left.
+    rank = energy.sum(0)
+    if bias:
+        damping[:, -1], rank[-1] = 1e-3 * x.shape[1], np.inf if bias[0].dtype.itemsize == 1 else -1
+    order = np.argsort(rank, kind="stable")
+    gram = gram[:, order[:, None], order].astype(np.float64)
+    np.einsum("gkk->gk", gram)[...] += damping[:, order]
+    lower = np.linalg.cholesky(gram)
+    moves = [cho_solve((own, True), part, check_finite=False) for own, part in zip(lower, pull[:, order], strict=True)]
+    integers = np.empty(start.shape)
+    integers[:, order] = _round_in_turn(start[:, order] + np.array(moves), lower, scale[:, order], limits[order])
+
+    if bias:
+        _store(model, step, 2, integers[:, -1].ravel())
+    found = integers[:, : prod(shape) // shape[axis]].transpose(0, 2, 1)
+    _store(model, step, 1, np.moveaxis(found.reshape(np.moveaxis(weight[0], axis, 0).shape), 0, axis))
+
+
+def _round_in_turn(ideal: np.ndarray, lower: np.ndarray, scale: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """Babai's nearest plane: each weight is rounded after it has taken up the errors of those before it."""
+    shares = (lower / np.einsum("gkk->gk", lower)[:, None, :]).mT.astype(np.float32)
+    integers, errors = np.empty(ideal.shape), np.zeros(ideal.shape, np.float32)
+    for end in range(ideal.shape[1], 0, -BLOCK):
+        start = max(0, end - BLOCK)
+        aims = ideal[:, start:end] + shares[:, start:end, end:] @ errors[:, end:]
+        for at in reversed(range(start, end)):
+            aim = aims[:, at - start] + (shares[:, at, None, at + 1 : end] @ errors[:, at + 1 : end])[:, 0]
+            integers[:, at] = np.rint(aim / scale[:, at]).clip(-limits[at], limits[at])
+            errors[:, at] = ideal[:, at] - integers[:, at] * scale[:, at]
+    return integers
+
+
+def _samples(
+    step: Operator, inputs: list[np.ndarray], wanted: list[np.ndarray], groups: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """What the layer reads and should give at some of its positions. Each is by group, position and channel."""
+    random, reads, gives = np.random.default_rng(0), [], []
+    for x, y in zip(inputs, wanted, strict=True):
+        convolves = step.node.op_type == "Conv"
+        windows, answers = (_windows(step, x), np.moveaxis(y, 1, -1)) if convolves else (x, y)
+        places = answers.shape[:-1]
+        chosen = random.choice(prod(places), min(prod(places), max(1, POSITIONS // len(inputs))), replace=False)
+        index = np.unravel_index(np.sort(chosen), places)
+        reads.append(windows[index].reshape(len(chosen), groups, -1))
+        gives.append(answers[index].reshape(len(chosen), groups, -1))
+    return np.concatenate(reads).transpose(1, 0, 2), np.concatenate(gives).transpose(1, 0, 2)
+
+
+def _windows(step: Operator, x: np.ndarray) -> np.ndarray:
+    """A view by picture, output position, channel and place in the kernel."""
+    kernel, attributes = step.stored[1].shape[2:], step.node.attributes
+    rank = len(kernel)
+    strides, dilations = (attributes.get_ints(name) or [1] * rank for name in ("strides", "dilations"))
+    pads = attributes.get_ints("pads") or [0] * 2 * rank
+    padded = np.pad(x, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)]) if any(pads) else x
+    spans = [(size - 1) * gap + 1 for size, gap in zip(kernel, dilations, strict=True)]
+    windows = sliding_window_view(padded, spans, tuple(range(2, 2 + rank)))
+    steps = tuple(slice(None, None, by) for by in (1, 1, *strides, *dilations))
+    return np.moveaxis(windows[steps], 1, 1 + rank)
+
+
+def _store(model: ir.Model, step: Operator, slot: int, integers: np.ndarray) -> None:
+    stored = qdq.stored_constant(step.node.inputs[slot])
+    assert stored is not None
+    integers = np.ascontiguousarray(integers, stored[0].dtype)
+    step.stored[slot] = stored[1].dequantize(integers)
+    step.node.replace_input_with(
+        slot, qdq.add_stored_constant(model, integers, stored[1], ("weight", "bias")[slot - 1])
+    )

@@ -1,0 +1,97 @@
+"""What each layer's rounding does to a model. These run in workers."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from math import log10, prod, sqrt
+from pathlib import Path
+
+import numpy as np
+
+from runner.datasets.inputs import Inputs
+from runner.progress import track
+from runner.quant.base import GraphQuant, Job
+from runner.tensors import Arrays
+
+MOST_DB = 200.0
+
+
+@dataclass
+class LayerCost:
+    name: str
+    cost: float  # the outputs' RMS error when it alone is rounded, as a share of their standard deviation
+    snr_db: float  # of its own output, when it alone is rounded
+    cumulative_snr_db: float  # of its own output, when every layer is
+    multiply_adds: int
+
+
+def layer_costs(quant: GraphQuant, job: Job, graph: Path, pictures: Inputs) -> list[LayerCost]:
+    """Worst first."""
+    from runner.quant.network import Operator
+
+    network = quant.network(job, graph)
+    steps, sums, work = network.steps, defaultdict[tuple[str, str], float](float), defaultdict[str, int](int)
+    rounding = [step for step in steps if not isinstance(step, Operator) or step.exact]
+    ends = {step.layer: step.outputs[0] for step in rounding}  # the last tensor that each layer rounds
+
+    def run(start: Arrays, rounded: set[str]) -> Arrays:
+        """Only the steps that the rounded layers reach run again."""
+        values, stale = dict(start), set[str]()
+        for step in steps:
+            if step.layer in rounded or stale.intersection(step.inputs) or step.outputs[0] not in start:
+                arrays = step.run([values[name] for name in step.inputs], step.layer in rounded)
+                values.update(zip(step.outputs, arrays, strict=True))
+                stale.update(step.outputs)
+        return values
+
+    def error(first: np.ndarray, second: np.ndarray) -> float:
+        return float(np.square(np.nan_to_num(first, nan=1e15).clip(-1e15, 1e15) - second, dtype=np.float64).sum())
+
+    spreads: dict[str, float] = defaultdict(float)
+    for row in track(pictures.rows, len(pictures.rows), "rounding one layer at a time"):
+        exact = run({network.input: pictures.batch([row])}, set())
+        outputs = [name for name in network.outputs if exact[name].dtype.kind == "f"]
+        whole = run(exact, set(ends))
+        for name in outputs:
+            spreads[name] += error(exact[name], exact[name].mean() * (exact[name].size > 1))
+        for layer, end in ends.items():
+            alone = run(exact, {layer})
+            sums[layer, "signal"] += error(exact[end], np.zeros(()))
+            sums[layer, "own"] += error(alone[end], exact[end])
+            sums[layer, "all"] += error(whole[end], exact[end])
+            for name in outputs:
+                sums[layer, f"output {name}"] += error(alone[name], exact[name])
+    for step in steps:
+        if isinstance(step, Operator) and (weight := step.stored.get(1)) is not None:
+            work[step.layer] += _multiply_adds(step.node.op_type, weight.shape, exact[step.outputs[0]].shape)
+
+    def decibels(layer: str, noise: str) -> float:
+        return min(MOST_DB, 10 * log10(max(sums[layer, "signal"], 1e-30) / max(sums[layer, noise], 1e-300)))
+
+    def cost(layer: str) -> float:
+        return max(sqrt(sums[layer, f"output {name}"] / max(spread, 1e-30)) for name, spread in spreads.items())
+
+    costs = [LayerCost(name, cost(name), decibels(name, "own"), decibels(name, "all"), work[name]) for name in ends]
+    return sorted(costs, key=lambda layer: (-layer.cost, layer.snr_db))
+
+
+def eight_bit_share(graph: Path, pictures: Inputs) -> float:
+    """Of the multiply-adds: those whose input and weight are both 8-bit integers. Counted on one picture."""
+    from runner.graph import edit, qdq
+    from runner.quant.network import Network, Operator
+
+    network, work = Network(edit.load(graph), {}, threads=1), {True: 0, False: 0}
+    values = {network.input: pictures.batch(pictures.rows[:1])}
+    for step in network.steps:
+        arrays = [values[name] for name in step.inputs]
+        values.update(zip(step.outputs, step.run(arrays, rounded=True), strict=True))
+        if isinstance(step, Operator) and step.node.op_type in (*qdq.WEIGHTED, "ConvTranspose"):
+            narrow = all(edit.produced_by(value, qdq.DQ) for value in step.node.inputs[:2])
+            weight = step.stored[1].shape if 1 in step.stored else arrays[-1].shape
+            work[narrow] += _multiply_adds(step.node.op_type, weight, values[step.outputs[0]].shape)
+    return work[True] / max(1, sum(work.values()))
+
+
+def _multiply_adds(operator: str, weight: tuple[int, ...], output: tuple[int, ...]) -> int:
+    if operator == "MatMul":
+        return prod(output) * weight[-2 if len(weight) > 1 else 0]
+    return prod(output) * prod(weight) // output[1] if operator in ("Conv", "ConvTranspose", "Gemm") else 0

@@ -1,0 +1,20 @@
+"""Keeps the passwords and tokens of URIs out of records, logs and reports."""
+
+import re
+from pathlib import Path
+
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+_SECRET_QUERY = re.compile(
+    r"([?&][\w-]*(?:token|password|passwd|secret|key|sig|signature|credential)[\w-]*=)[^&\s'\"]+", re.I
+)
+
+
+def redact(text: str) -> str:
+    return _SECRET_QUERY.sub(r"\1***", _CREDENTIALS.sub("***@", text))
+
+
+def redact_file(path: Path) -> None:
+    """For a log, into which libraries print what they like."""
+    text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+    if (clean := redact(text)) != text:
+        path.write_text(clean, encoding="utf-8")

@@ -1,0 +1,117 @@
+"""A sweep's cells side by side, and what follows from them: `summary.json` and `summary.csv`."""
+
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from runner.errors import RunError
+from runner.records.files import FORMAT, read_stored, write_json
+from runner.records.record import Record, moved
+from runner.records.spreadsheet import write_csv
+
+SUMMARY_JSON, SUMMARY_CSV, REPORT = "summary.json", "summary.csv", "report.html"
+
+
+@dataclass(kw_only=True)
+class Verdict:
+    """What to ship, for one model and batch size on one machine. Runs are given by their `id`."""
+
+    choices: dict[str, str] | None = None  # of the winner
+    text: str = ""
+    model: str
+    batch_size: int | None  # None where it was chosen too, and nothing fits
+    machine: str = ""
+    objective: str = "latency"
+    metric: str | None = None
+    budget: dict[str, float] = field(default_factory=dict)
+    images: int = 0
+    run: str | None = None
+    swept: dict[str, str] = field(default_factory=dict)
+    speedup: float | None = None
+    drop: float | None = None
+    drop_low: float | None = None
+    drop_high: float | None = None
+    proven: bool | None = None
+    images_needed: int | None = None
+    ties: list[str] = field(default_factory=list)
+    collapsed: list[str] = field(default_factory=list)
+    retimed: bool = False
+    cells: list[dict[str, Any]] = field(default_factory=list)  # each contender's run, cost and why it does not fit
+    shipped: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Race:
+    """Runs timed in alternation. For each: every round's median and mean, in milliseconds."""
+
+    runs: list[str]
+    medians_ms: list[list[float]]
+    means_ms: list[list[float]]
+
+
+@dataclass(kw_only=True)
+class Summary:
+    format: int = FORMAT
+    id: str = field(default_factory=lambda: uuid4().hex)
+    name: str = "sweep"
+    folder: str
+    overrides: list[str] = field(default_factory=list)
+    swept: list[str] = field(default_factory=list)
+    verdict: list[Verdict] = field(default_factory=list)
+    gate: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)  # the cells that never finished
+    interrupted: bool = False
+    mlflow_run_id: str | None = None
+    tracking: dict[str, str] = field(default_factory=dict)
+    runs: list[Record]
+    # For each run, its accuracy on the pictures that all runs on the same dataset scored.
+    shared: list[dict[str, float]] = field(default_factory=list)
+    races: list[Race] = field(default_factory=list)
+    machines: dict[str, list[str]] = field(default_factory=dict)  # the ids of the runs that each one timed
+
+    @property
+    def succeeded(self) -> bool:
+        return succeeded(self.runs) and not self.missing and self.gate.get("passed", True)
+
+    def save(self) -> None:
+        write_json(Path(self.folder) / SUMMARY_JSON, asdict(self))
+        rows = [
+            {"name": run.name, **run.choices, **run.swept, "status": run.status, "reason": run.reason}
+            | {"machine": run.machine.get("host"), "device": run.execution.get("device")}
+            | run.metrics
+            | {f"shared_{name}": value for name, value in shared.items()}
+            | {"warnings": " ".join(run.warnings), "mlflow_run_id": run.mlflow_run_id, "folder": run.folder}
+            for run, shared in zip(self.runs, self.shared, strict=True)
+        ]
+        last = ["warnings", "mlflow_run_id", "folder"]
+        columns = [column for column in dict.fromkeys(key for row in rows for key in row) if column not in last]
+        write_csv(Path(self.folder) / SUMMARY_CSV, columns + last, rows)
+
+    @classmethod
+    def load(cls, path: Path) -> "Summary":
+        stored, folder = read_stored(path), path.absolute().parent
+        try:
+            runs = [
+                Record.of(run, moved(run["folder"], stored["folder"], folder) or Path(run["folder"]))
+                for run in stored["runs"]
+            ]
+            verdict = [_known(Verdict, entry) for entry in stored["verdict"]]
+            races = [_known(Race, race) for race in stored.get("races", [])]
+            return _known(cls, stored | {"folder": str(folder), "runs": runs, "verdict": verdict, "races": races})
+        except (KeyError, TypeError) as error:
+            raise RunError(f"'{path}' is not a whole summary: {error!r}") from error
+
+
+def _known(kind: Any, stored: dict[str, Any]) -> Any:
+    return kind(**{field.name: stored[field.name] for field in fields(kind) if field.name in stored})
+
+
+def succeeded(runs: list[Record]) -> bool:
+    statuses = {run.status for run in runs}
+    if not all(run.gate.get("passed", True) and "failure" not in run.shipped for run in runs):
+        return False
+    if any(run.settings.get("strict") for run in runs):
+        return statuses == {"ok"}
+    return "failed" not in statuses and bool(statuses & {"ok", "built"})

@@ -1,0 +1,34 @@
+"""The one worker that talks to MLflow. It loads beside the first stages, and is stopped when a server hangs."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from runner.errors import RunError
+from runner.tracking.store import Store, load
+from runner.workers.worker import Resident, Worker
+
+LOADING_SECONDS = 600
+_current: list[Resident] = []
+
+
+def helper(log: Path, timeout: float) -> Resident:
+    _current[:] = [Resident(Worker("MLflow", log, timeout, threads=1), *_current)]
+    return _current[0]
+
+
+def begin_loading(store: Store | None = None) -> None:
+    """Its failures are met again, and reported, by the upload."""
+    helper(Path(os.devnull), LOADING_SECONDS).begin(load, store)
+
+
+def settle() -> None:
+    """Waits until it has nothing left to do."""
+    if _current:
+        with suppress(RunError):
+            helper(Path(os.devnull), LOADING_SECONDS).wait()
+
+
+def dismiss() -> None:
+    while _current:
+        _current.pop().end()

@@ -1,0 +1,93 @@
+"""Which MLflow store to use, and a connection to it. Connecting happens in a worker."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from runner.errors import RunError
+
+DATABASE = "mlflow.db"
+
+
+@dataclass(frozen=True)
+class Store:
+    uri: str
+    experiment: str = "runner"
+    timeout: float = 30.0
+    home: Path | None = None  # of the store that lives in output_dir. Any other decides itself where artifacts go
+
+    @classmethod
+    def configured(cls, uri: str | None, experiment: str, timeout: float, output_dir: Path) -> "Store | None":
+        own = _sqlite(output_dir / DATABASE)
+        uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or own
+        return None if uri == "none" else cls(uri, experiment, timeout, output_dir if uri == own else None)
+
+    @property
+    def is_server(self) -> bool:
+        return self.uri.startswith("http")
+
+    def connect(self) -> tuple[Any, Any]:
+        """The client, and the experiment, which is created where it is new."""
+        load(self)
+        from mlflow import MlflowClient
+        from mlflow.exceptions import MlflowException
+
+        os.environ["MLFLOW_HTTP_REQUEST_TIMEOUT"] = str(max(1, round(self.timeout)))
+        client = MlflowClient(self.uri, self.uri)
+        if (experiment := client.get_experiment_by_name(self.experiment)) is None:
+            location = (self.home / "mlartifacts").as_uri() if self.home else None
+            try:
+                client.create_experiment(
+                    self.experiment, location, {"mlflow.experimentKind": "custom_model_development"}
+                )
+            except MlflowException:
+                if client.get_experiment_by_name(self.experiment) is None:  # or another run was quicker
+                    raise
+            experiment = client.get_experiment_by_name(self.experiment)
+        if experiment.lifecycle_stage != "active":
+            raise RunError(f"Its experiment '{self.experiment}' was deleted. Restore it, or set tracking.experiment.")
+        return client, experiment
+
+
+def load(store: Store | None = None) -> None:
+    """All that is slow and needs no server: the imports, and creating the store in output_dir."""
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    # A request that is repeated can create a run twice. A whole upload can be repeated safely.
+    os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] = "0"
+    from mlflow import MlflowClient
+
+    if store and store.home:
+        _create(store.home / DATABASE)
+        MlflowClient(store.uri, store.uri)
+
+
+def _create(database: Path) -> None:
+    """Under another name and under a lock: a migration that is cut short, or run twice at once, ruins the file."""
+    with FileLock(database.with_name(".mlflow-creation.lock")):
+        if not database.exists():
+            partial = database.with_name(f".{database.name}.partial")
+            partial.write_bytes(_empty_database())
+            partial.replace(database)
+
+
+@cache
+def _empty_database() -> bytes:
+    import tempfile
+
+    from mlflow.store.db.utils import _initialize_tables
+    from sqlalchemy import create_engine, event
+
+    path = Path(tempfile.mkdtemp()) / DATABASE
+    engine = create_engine(_sqlite(path))
+    event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=OFF"))
+    _initialize_tables(engine)
+    engine.dispose()
+    return path.read_bytes()
+
+
+def _sqlite(path: Path) -> str:
+    return f"sqlite:///{path.as_posix()}"

@@ -1,0 +1,91 @@
+"""The worker's side: a script that reads a call from standard input and answers on standard output.
+
+It makes the call itself, and exits or stays. Or it imports some libraries, has a fork make the call, and stays.
+It loads `runner` by path, so that any interpreter can run it without seeing the parent's site-packages.
+"""
+
+import faulthandler
+import importlib.util
+import json
+import os
+import sys
+import tempfile
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import TextIO
+
+
+def load_runner() -> None:
+    script = Path(__file__).resolve()
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != script.parent]
+    spec = importlib.util.spec_from_file_location("runner", script.parents[1] / "__init__.py")
+    assert spec and spec.loader
+    sys.modules["runner"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["runner"])
+
+
+def take_pipes() -> tuple[TextIO, TextIO]:
+    """Keep the parent's pipes to ourselves. Whatever a library prints joins standard error, which is the log."""
+    requests, replies = os.fdopen(os.dup(0), encoding="utf-8"), os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return requests, replies
+
+
+def main() -> None:
+    requests, replies = take_pipes()
+    faulthandler.enable()
+    with suppress(OSError):  # so that Linux, when memory runs out, kills a worker and spares the sweep
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    load_runner()
+    while line := requests.readline():
+        setting, request = json.loads(line), requests.readline()
+        with Path(setting["log"]).open("ab") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+        os.chdir(setting["cwd"])
+        if setting.get("imports") is not None:
+            for name in setting["imports"]:
+                with suppress(Exception):  # the call meets the same error, and explains it
+                    importlib.import_module(name)
+            if child := os.fork():
+                print(
+                    json.dumps(["ended", os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])]), file=replies, flush=True
+                )
+                continue
+        answer(request, setting["scratch"], replies)
+        if not setting.get("stays"):
+            break
+    # Native runtimes are slow to unload, and some crash in doing so.
+    os._exit(0)
+
+
+def answer(request: str, scratch: str, replies: TextIO) -> None:
+    os.environ["TMPDIR"] = tempfile.tempdir = scratch
+
+    from runner import progress
+    from runner.errors import RunError, first_line, machine_fault
+    from runner.records.redaction import redact
+    from runner.workers import wire
+
+    def send(kind: str, value: object) -> None:
+        print(wire.dumps([kind, value]), file=replies, flush=True)
+
+    progress.listeners[:] = [lambda event: send("event", event)]
+    try:
+        function, args, kwargs = wire.loads(request)
+        send("result", function(*args, **kwargs))
+    except Exception as error:
+        with suppress(OSError):  # the log's disk is full
+            print(redact(traceback.format_exc()), end="", file=sys.stderr)
+        if isinstance(error, RunError):
+            send(type(error).__name__, str(error))
+        elif fault := machine_fault(error):
+            send(RunError.__name__, fault)
+        else:
+            send("raised", f"{type(error).__name__}: {first_line(error)}")
+
+
+if __name__ == "__main__":
+    main()

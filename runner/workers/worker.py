@@ -1,0 +1,171 @@
+"""The parent's side: call a function in a process of its own, so that a crash or a hang fails one run only."""
+
+import json
+import queue
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import monotonic
+from typing import Any, ParamSpec, TypeVar
+
+import psutil
+
+from runner import errors
+from runner.errors import RunError
+from runner.progress import Event
+from runner.workers import wire
+from runner.workers.interpreter import Interpreter, environment_for
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# At most one, with its libraries loaded. It runs no call itself.
+_idle: list[Interpreter] = []
+
+
+@dataclass
+class Worker:
+    stage: str
+    log: Path
+    timeout: float
+    threads: int
+    python: str | None = None
+    # Gets the worker's process id and its latest event, at each event and twice a second. Idle during timing.
+    watch: Callable[[int, Event], None] = lambda pid, event: None
+    # With these, the call runs in a fork of an interpreter that has imported them, so that a sweep does so once.
+    imports: tuple[str, ...] | None = None
+    deadline: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.deadline = monotonic() + self.timeout
+
+    def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """`function` is a module's function or a dataclass's method. Arguments and result must suit `wire`."""
+        forks = self.imports is not None and self.python is None and sys.platform == "linux"
+        interpreter, reusable = self.start(_idle.pop() if forks and _idle else None), False
+        try:
+            with tempfile.TemporaryDirectory(dir=interpreter.scratch, ignore_cleanup_errors=True) as scratch:
+                self.ask(
+                    interpreter, [function, args, kwargs], scratch=scratch, imports=self.imports if forks else None
+                )
+                kind, value = self.reply(interpreter)
+                if forks and kind != "ended":
+                    interpreter.kill_children()
+                    self.reply(interpreter)
+            reusable = forks and interpreter.process.poll() is None
+        finally:
+            _idle.append(interpreter) if reusable else interpreter.end()
+        return self.outcome(kind, value)
+
+    def start(self, earlier: Interpreter | None = None) -> Interpreter:
+        """A new interpreter, unless the earlier one still serves."""
+        python = self._python()
+        environment = environment_for(python, self.threads)
+        if earlier and earlier.serves(environment):
+            return earlier
+        if earlier:
+            earlier.end()
+        return Interpreter(python, environment, self.log)
+
+    def ask(self, interpreter: Interpreter, call: list, **how: object) -> None:
+        with self.log.open("a", encoding="utf-8") as log:
+            print(f"\n--- {self.stage}: {call[0].__qualname__} ({self._python()})", file=log)
+        interpreter.send(json.dumps({"log": str(self.log), "cwd": str(Path.cwd()), **how}), wire.dumps(call))
+
+    def reply(self, interpreter: Interpreter) -> tuple[str, Any]:
+        """The next message that is not an event."""
+        event = Event("")
+        while (left := self.deadline - monotonic()) > 0:
+            self.watch(interpreter.process.pid, event)
+            try:
+                line = interpreter.lines.get(timeout=left if event.timing else min(left, 0.5))
+            except queue.Empty:
+                continue
+            if line is None:
+                return "ended", interpreter.process.wait()
+            if not line.startswith('["'):  # printed while the interpreter started, as some vendors' set-ups do
+                continue
+            kind, value = wire.loads(line)
+            if kind != "event":
+                return kind, value
+            event = value
+        raise errors.Overdue(f"The {self.stage} stage ran past timeout={self.timeout:g} seconds and was stopped.")
+
+    def outcome(self, kind: str, value: Any) -> Any:
+        if kind == "result":
+            return value
+        if kind == "ended":
+            raise RunError(f"The {self.stage} stage {_ending(value)}. See {self.log}")
+        if kind == "raised":
+            raise RunError(f"The {self.stage} stage raised {value.rstrip('.')}. The traceback is in {self.log}")
+        raise getattr(errors, kind, RunError)(value)
+
+    def _python(self) -> str:
+        if self.python is None:
+            return sys.executable
+        found = shutil.which(str(Path(self.python).expanduser()))
+        if found is None:
+            key = "model.python" if self.stage in ("export", "reference") else "backend.python"
+            raise RunError(f"{key}: '{self.python}' is not a program that can be run.")
+        return str(Path(found).absolute())  # not resolved: a virtual environment is known by its link
+
+
+class Resident:
+    """A worker that stays between calls, and keeps what they loaded."""
+
+    def __init__(self, worker: Worker, earlier: "Resident | None" = None) -> None:
+        self._worker = worker
+        self._interpreter: Interpreter = worker.start(earlier._interpreter if earlier else None)
+        self._owed: int = earlier._owed if earlier and earlier._interpreter is self._interpreter else 0
+
+    def begin(self, function: Callable[P, Any], *args: P.args, **kwargs: P.kwargs) -> None:
+        """Returns at once. Calls are made in order."""
+        self._worker.ask(
+            self._interpreter, [function, args, kwargs], scratch=str(self._interpreter.scratch), stays=True
+        )
+        self._owed += 1
+
+    def wait(self) -> Any:
+        """Until it is idle. Gives the last call's result."""
+        self._worker.deadline = monotonic() + self._worker.timeout
+        kind, value = "result", None
+        try:
+            while self._owed and kind != "ended":
+                kind, value = self._worker.reply(self._interpreter)
+                self._owed -= 1
+        finally:
+            if self._owed or kind == "ended":
+                self.end()
+        return self._worker.outcome(kind, value)
+
+    def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        self.begin(function, *args, **kwargs)
+        return self.wait()
+
+    def pause(self, paused: bool) -> None:
+        """An idle runtime's threads go on spinning unless they are stopped."""
+        for process in self._interpreter.family():
+            with suppress(psutil.NoSuchProcess):
+                process.suspend() if paused else process.resume()
+
+    def end(self) -> None:
+        self._owed = 0
+        self._interpreter.end()
+
+
+def _ending(code: int) -> str:
+    if code >= 0:
+        return (
+            f"ended with exit code {code if code < 256 else hex(code)} and no result"  # Windows' crashes are NTSTATUS
+        )
+    name = signal.Signals(-code).name
+    return (
+        f"was killed (SIGKILL), most likely for lack of memory. {errors.LESS_MEMORY}"
+        if name == "SIGKILL"
+        else f"crashed ({name})"
+    )
