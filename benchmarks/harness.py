@@ -28,9 +28,10 @@ def command(output_dir, folder, *overrides):
     return [sys.executable, "-m", "runner", *fixed, *overrides]
 
 
-def run(output_dir, *overrides, allow=("ok",), env=None):
-    """One run's record."""
-    with tempfile.TemporaryDirectory() as folder:
+def run(output_dir, *overrides, allow=("ok",), env=None, folder=None):
+    """One run's record. Its files are kept only in a `folder` that is given."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = folder or scratch
         done = subprocess.run(
             command(output_dir, folder, *overrides), cwd=ROOT, env=env, capture_output=True, text=True
         )

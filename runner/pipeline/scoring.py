@@ -11,12 +11,12 @@ from runner.datasets.base import Listing, Sample
 from runner.errors import Departure
 from runner.hashing import hash_value
 from runner.models.base import ModelInfo
+from runner.pipeline.task_choice import choose_task
 from runner.pipeline.workshop import Workshop
 from runner.records.files import write_json
 from runner.records.record import CHANGES, EVIDENCE, PREDICTIONS
 from runner.records.spreadsheet import write_csv
 from runner.tasks.base import Task
-from runner.tasks.choice import choose_task
 from runner.tasks.evidence import save_evidence
 from runner.tasks.outputs import Outputs, output_files
 from runner.tasks.parity import Tolerance

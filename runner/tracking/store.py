@@ -33,10 +33,11 @@ class Store:
     def connect(self) -> tuple[Any, Any]:
         """The client, and the experiment, which is created where it is new."""
         load(self)
-        from mlflow import MlflowClient
+        from mlflow import MlflowClient, set_tracking_uri
         from mlflow.exceptions import MlflowException
 
         os.environ["MLFLOW_HTTP_REQUEST_TIMEOUT"] = str(max(1, round(self.timeout)))
+        set_tracking_uri(self.uri)  # the registry looks models up in the process's store, and not in its client's
         client = MlflowClient(self.uri, self.uri)
         if (experiment := client.get_experiment_by_name(self.experiment)) is None:
             location = (self.home / "mlartifacts").as_uri() if self.home else None

@@ -10,7 +10,7 @@ from runner.datasets.classes import Classes, imagenet_1k
 from runner.datasets.clips import suited
 from runner.errors import RunError, did_you_mean, first_few
 from runner.models.base import Model, ModelInfo, TaskName
-from runner.tasks import dense_choice
+from runner.pipeline import dense_choice
 from runner.tasks.base import Task
 from runner.tasks.classification import Classification, Video
 from runner.tensors import Tensor
