@@ -16,6 +16,7 @@ for _variable, _value in (
     ("HF_HUB_DISABLE_TELEMETRY", "1"),
     ("ORT_DISABLE_TELEMETRY", "1"),
     ("OPENVINO_TELEMETRY_OPTOUT", "1"),
+    ("RAY_USAGE_STATS_ENABLED", "0"),
 ):
     os.environ.setdefault(_variable, _value)
 

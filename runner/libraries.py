@@ -1,6 +1,7 @@
 """Which libraries this interpreter has, found without importing them."""
 
 import json
+import site
 from importlib import metadata
 from pathlib import Path
 from urllib.parse import urlparse
@@ -20,6 +21,12 @@ def installed(*distributions: str) -> dict[str, str]:
         except metadata.PackageNotFoundError:
             continue
     return versions
+
+
+def installations() -> list[str]:
+    """Quick to get, and changes whenever pip installs, upgrades or removes something."""
+    folders = (Path(folder) for folder in site.getsitepackages())
+    return sorted(path.name for folder in folders for path in folder.glob("*.dist-info"))
 
 
 def require(*distributions: str, extra: str) -> dict[str, str]:

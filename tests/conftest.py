@@ -2,17 +2,21 @@ import contextlib
 import io
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import psutil
 import pytest
 
 from runner.__main__ import main
+from runner.commands import COMMANDS
 from runner.config.schemas import SCHEMAS
 from runner.datasets.synthetic import Clouds
 from runner.records.spreadsheet import read_csv
@@ -20,6 +24,20 @@ from runner.records.spreadsheet import read_csv
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, where waiting threads only spin
 ROOT = Path(__file__).resolve().parents[1]
 TINY = ("model=timm", "model.name=test_resnet", "model.weights=random", "model.input_shape=[3,64,64]")
+
+
+def wait_for(condition, seconds=240):
+    end = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < end, "it never happened"
+        time.sleep(0.05)
+
+
+def gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 @dataclass
@@ -75,12 +93,26 @@ def cli(output_dir, tmp_path_factory):
     )  # holds the machine's lock, for which tests need not queue
     environment = os.environ | variables
 
-    def run(*overrides, env=None, cwd=ROOT):
-        folder = tmp_path_factory.mktemp("run")
+    def words_for(folder, overrides):
         flags = [item for item in overrides if item.startswith("-")]
         base = [f"output_dir={output_dir}", "tracking.uri=none", "measure.duration=0.05", "threads=1"]
         base += [f"hydra.run.dir={folder}", f"hydra.sweep.dir={folder}"]
-        words = [*flags, *{item.partition("=")[0]: item for item in (*base, *overrides) if item not in flags}.values()]
+        if overrides[:1] and (overrides[0] in COMMANDS or overrides[0].startswith("resume=")):
+            return list(map(str, overrides))
+        return [*flags, *{item.partition("=")[0]: item for item in (*base, *overrides) if item not in flags}.values()]
+
+    def start(*overrides):
+        """In a process of its own, which the test must end."""
+        folder, keep = tmp_path_factory.mktemp("run"), {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        command = [sys.executable, "-m", "runner", *words_for(folder, overrides)]
+        heard = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}  # a background job ignores Ctrl-C
+        return psutil.Popen(command, cwd=ROOT, env=environment, encoding="utf-8", **keep, **heard), folder
+
+    def run(*overrides, env=None, cwd=ROOT):
+        overrides = list(map(str, overrides))
+        resumed = overrides[:1] and overrides[0].startswith("resume=")
+        folder = Path(overrides[0].removeprefix("resume=")) if resumed else tmp_path_factory.mktemp("run")
+        words = words_for(folder, overrides)
         if env is not None:
             paths = os.pathsep.join(filter(None, [variables["PYTHONPATH"], env.get("PYTHONPATH")]))
             command, own = [sys.executable, "-m", "runner", *words], environment | env | {"PYTHONPATH": paths}
@@ -96,6 +128,7 @@ def cli(output_dir, tmp_path_factory):
             main()
         return Outcome(ending.value.code, text.getvalue(), folder)
 
+    run.start, run.environment = start, environment
     return run
 
 
@@ -126,3 +159,13 @@ def project(tmp_path_factory):
     root = tmp_path_factory.mktemp("project")
     module, top1 = make_project(root)
     return SimpleNamespace(root=root, module=module, top1=top1)
+
+
+@pytest.fixture(scope="session")
+def digits(project):
+    """The settings for that project as an ONNX file, on which a run needs no PyTorch and is quick."""
+    from tests.digits import MEAN, STD, export
+
+    model = export(project.module, project.root / "net.onnx")
+    preprocess = f"model.preprocess.mean={MEAN}", f"model.preprocess.std={STD}"
+    return *model, *preprocess, "dataset=folder", f"dataset.path={project.root / 'val'}"

@@ -1,6 +1,8 @@
 """Real backends with one fault put into each."""
 
 import ctypes
+import os
+import signal
 import time
 from dataclasses import dataclass
 
@@ -32,13 +34,42 @@ def damage_graph(path):
     onnx.save(model, path)
 
 
+def damage_operator(path, name):
+    """Compute one node, where the graph has it, as a near relative."""
+    import onnx
+
+    model = onnx.load(path)
+    for node in (node for node in model.graph.node if node.name == name):
+        node.op_type = {"Add": "Sub", "Relu": "LeakyRelu"}[node.op_type]
+    onnx.save(model, path)
+
+
 @dataclass(kw_only=True)
 class FaultyOrt(Ort):
     fault: str = "none"
+    node: str = ""
 
     def compile(self, graph, source, folder, threads):
         if self.fault == "segfault":
             ctypes.string_at(0)
+        if self.fault == "killed":  # as the out-of-memory killer does it
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.fault == "greedy":
+            np.ones(1 << 50, np.uint8)
+        if self.fault == "full":
+            (folder / "part").symlink_to("/dev/full")
+            (folder / "part").write_bytes(b"0")
+        if self.fault == "read_only":
+            folder.chmod(0o555)
+            if os.geteuid() == 0:  # permissions do not bind root
+                os.seteuid(65534)
+            try:
+                (folder / "part").write_bytes(b"0")
+            finally:
+                os.seteuid(os.getuid())
+                folder.chmod(0o755)
+        if self.fault == "operator":
+            damage_operator(graph, self.node)
         name = super().compile(graph, source, folder, threads)
         if self.fault == "weight":
             damage_graph(folder / name)

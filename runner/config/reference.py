@@ -20,7 +20,11 @@ def reference() -> str:
     sections = {"Shared settings": _rows(Settings, "")}
     for group in GROUPS:
         users: dict[str, list[str]] = {}
-        schemas = {path.partition("/")[2]: schema for path, schema in SCHEMAS.items() if path.startswith(f"{group}/")}
+        schemas = {
+            path.partition("/")[2]: schema
+            for path, schema in SCHEMAS.items()
+            if path.startswith(f"{group}/") and schema.__module__.startswith("runner.")
+        }
         for name, schema in schemas.items():
             for row in _rows(schema, f"{group}."):
                 users.setdefault(row, []).append(name)

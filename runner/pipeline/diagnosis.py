@@ -19,18 +19,18 @@ from runner.quant.base import GraphQuant
 PICTURES = 8
 
 
-def layer_costs(shop: Workshop, graph: Graph, pictures: Decoded) -> list[sensitivity.LayerCost]:
+def layer_costs(shop: Workshop, graph: Graph, pictures: Decoded, weights: bool = True) -> list[sensitivity.LayerCost]:
     quant, job, count = shop.settings.quant, graph.job, len(pictures.samples)
     assert isinstance(quant, GraphQuant) and job is not None
     some = pictures.only(sorted({index * count // PICTURES for index in range(PICTURES)}))
 
     def build(folder: Path) -> list[sensitivity.LayerCost]:
         return shop.worker("diagnose", imports=GRAPH_IMPORTS).call(
-            sensitivity.layer_costs, quant, job, graph.path, some.inputs
+            sensitivity.layer_costs, quant, job, some.inputs, weights
         )
 
     key = [
-        graph.content,
+        weights,
         job.target.parent.name,
         some.content,
         installed(*GRAPH_LIBRARIES),

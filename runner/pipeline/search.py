@@ -79,14 +79,16 @@ class Search:
             yield quant
             if self._fitting():
                 return
-        best = self._best()
-        layers = []
+        best, layers, checked = self._best(), [], self._pictures.only(self._checked)
         with suppress(Unsupported):  # a graph that cannot be taken layer by layer gets no exclusions
-            layers = diagnosis.layer_costs(self._aside(best.quant), best.graph, self._pictures.only(self._checked))
+            weights = best.quant.finetune is not Finetune.refit
+            layers = diagnosis.layer_costs(self._aside(best.quant), best.graph, checked, weights)
         for names in auto.exclusions(layers, float_share):
             yield replace(best.quant, exclude=[*best.quant.exclude, *names])
             if self._fitting():
                 break
+        if any(trial.eight_bit_share > best.eight_bit_share - 0.01 for trial in self._fitting()):
+            return
         for quant in auto.long_shots(best.quant):  # one that fits would be faster than any with exclusions
             found = len(self._fitting())
             yield quant

@@ -10,7 +10,7 @@ from runner.cache.store import Entry, code_beside, code_version
 from runner.errors import RunError, Unsupported
 from runner.graph import prepare_file
 from runner.hashing import hash_file, hash_value
-from runner.libraries import installed
+from runner.libraries import installations, installed
 from runner.models import wts_file
 from runner.models.base import GRAPH, GRAPH_IMPORTS, Model, ModelInfo
 from runner.models.pytorch import WEIGHTS
@@ -28,6 +28,7 @@ from runner.tasks.parity import FP16, FP32, Rule, Tolerance
 WTS = "model.wts"
 QUANTIZED = "quantized.onnx"
 GRAPH_LIBRARIES = ("onnx", "onnx-ir", "onnxscript", "onnxruntime", "numpy")
+_probed: dict[str, Runtime] = {}
 
 
 @dataclass
@@ -46,8 +47,15 @@ class Reading:
 
 
 def probe(shop: Workshop) -> Runtime:
-    backend = shop.settings.backend
-    runtime = shop.worker("probe", shop.settings.backend_python).call(backend.probe, shop.settings.quant.kind)
+    settings = shop.settings
+    worker = shop.worker("probe", settings.backend_python)
+    # The cells of one sweep ask once, unless something has been installed since.
+    key = hash_value(
+        [shop.record.sweep.get("id"), settings.backend, settings.quant.kind, dict(os.environ), installations()]
+    )
+    if worker.python or not shop.record.sweep or key not in _probed:
+        _probed[key] = worker.call(settings.backend.probe, settings.quant.kind)
+    runtime = _probed[key]
     shop.record.versions |= runtime.versions
     shop.record.execution = {
         "threads": shop.threads,

@@ -57,12 +57,12 @@ class Auto(GraphQuant):
 
 def repairs(plain: IntegerQuant) -> list[IntegerQuant]:
     """These cost no speed. The quicker to try come first."""
-    refitted = replace(plain, finetune=Finetune.refit)
-    return [replace(plain, bias_correction=True), refitted, replace(refitted, equalize=not plain.equalize)]
+    return [replace(plain, bias_correction=True), replace(plain, finetune=Finetune.refit)]
 
 
 def long_shots(best: Int8 | Xint8) -> Iterator[IntegerQuant]:
-    """These cost no speed either, but seldom help where `repairs` did not."""
+    """These cost no speed either, but each calibrates anew, and they seldom help where `repairs` did not."""
+    yield replace(best, equalize=not best.equalize)
     if isinstance(best, Int8):
         yield from (replace(best, method=method) for method in (Method.mse, Method.minmax, Method.entropy))
     else:

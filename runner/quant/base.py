@@ -80,9 +80,9 @@ class GraphQuant(Quant, ABC):
 
         return load_originals(job.target.with_name(ORIGINALS), job.source)
 
-    def network(self, job: Job, graph: Path) -> "Network":
-        """`graph`, which is `job.target` or a repair of it, to be run layer by layer."""
+    def network(self, job: Job) -> "Network":
+        """`job.target`, to be run layer by layer."""
         from runner.graph import edit
         from runner.quant.network import Network
 
-        return Network(edit.load(graph), self.originals(job), job.threads)
+        return Network(edit.load(job.target), self.originals(job), job.threads)

@@ -1,7 +1,6 @@
 """16-bit floats. The precision goes into the graph, since strongly typed compilers take it from nowhere else."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from runner.errors import first_few
@@ -33,7 +32,7 @@ class Fp16(GraphQuant):
         warning = f"Layers whose constants overflow {self.precision} stay in FP32: {first_few(too_large)}."
         return Quantized(self.tolerance, [warning] if too_large else [])
 
-    def network(self, job: Job, graph: Path) -> "Network":
+    def network(self, job: Job) -> "Network":
         import onnx_ir as ir
 
         from runner.graph import edit

@@ -24,13 +24,16 @@ class LayerCost:
     multiply_adds: int
 
 
-def layer_costs(quant: GraphQuant, job: Job, graph: Path, pictures: Inputs) -> list[LayerCost]:
-    """Worst first."""
+def layer_costs(quant: GraphQuant, job: Job, pictures: Inputs, weights: bool = True) -> list[LayerCost]:
+    """Worst first. Of the graph before any repair: a repaired layer makes up for others, and alone looks damaged.
+
+    Without `weights`, only activations are rounded, which is the noise that a refit leaves.
+    """
     from runner.quant.network import Operator
 
-    network = quant.network(job, graph)
+    network = quant.network(job)
     steps, sums, work = network.steps, defaultdict[tuple[str, str], float](float), defaultdict[str, int](int)
-    rounding = [step for step in steps if not isinstance(step, Operator) or step.exact]
+    rounding = [step for step in steps if not isinstance(step, Operator) or (step.exact and weights)]
     ends = {step.layer: step.outputs[0] for step in rounding}  # the last tensor that each layer rounds
 
     def run(start: Arrays, rounded: set[str]) -> Arrays:
@@ -38,7 +41,7 @@ def layer_costs(quant: GraphQuant, job: Job, graph: Path, pictures: Inputs) -> l
         values, stale = dict(start), set[str]()
         for step in steps:
             if step.layer in rounded or stale.intersection(step.inputs) or step.outputs[0] not in start:
-                arrays = step.run([values[name] for name in step.inputs], step.layer in rounded)
+                arrays = step.run([values[name] for name in step.inputs], step.layer in rounded and step in rounding)
                 values.update(zip(step.outputs, arrays, strict=True))
                 stale.update(step.outputs)
         return values

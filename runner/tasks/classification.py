@@ -108,7 +108,7 @@ class Classification(Task):
     ) -> tuple[float, float]:
         """Counting changed answers on a hundred pictures cannot tell one point from three.
 
-        So each checked picture's errors, by the rank of their classes, are tried on every picture's FP32 scores.
+        So the checked pictures' errors, by the rank of their classes, are tried on every picture's FP32 scores.
         """
         tensor, labels = reference.signature.outputs[self.output], self.labels(samples)
         exact, rounded = (np.array([row.ravel() for row in own.each(self.output)]) for own in (reference, literal))
@@ -120,10 +120,11 @@ class Classification(Task):
             return counted, error
         order = np.argsort(-exact, axis=1, kind="stable")[:, :100]
         errors = np.take_along_axis(rounded - exact[checked], order[checked], axis=1)
-        tried = zip(np.take_along_axis(exact, order, axis=1), order, wanted, strict=True)
-        losses = was_right - np.array(
-            [(own[(scores + errors).argmax(1)] == label).mean() for scores, own, label in tried]
-        )
+        scores, losses = np.take_along_axis(exact, order, axis=1), was_right.astype(float)
+        margins = scores[:, 0] - scores[:, 1]
+        for at, margin in enumerate(margins):  # errors grow with the scores, so they come from pictures about as sure
+            alike = np.argsort(np.abs(margins[checked] - margin))[: max(16, len(checked) // 4)]
+            losses[at] -= (order[at, (scores[at] + errors[alike]).argmax(1)] == wanted[at]).mean()
         # An error that favours one class is lost among the ranks, but shows in the count.
         return max(float(losses.mean()), counted - Z95 * error), float(losses.std() / np.sqrt(len(losses)))
 

@@ -4,7 +4,6 @@ import atexit
 import os
 import queue
 import shutil
-import site
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from runner.libraries import installations
 from runner.workers import lifeline
 
 SCRIPT = Path(__file__).with_name("main.py")
@@ -22,7 +22,7 @@ _running: set["Interpreter"] = set()
 
 class Interpreter:
     def __init__(self, python: str, environment: dict[str, str], log: Path) -> None:
-        self._born_in = environment, _installations()
+        self._born_in = environment, installations()
         # A worker that is killed cannot clean up, so its temporary files go where others remove them.
         self.scratch = Path(tempfile.mkdtemp(prefix="runner-"))
         with log.open("ab") as errors:
@@ -50,7 +50,7 @@ class Interpreter:
 
     def serves(self, environment: dict[str, str]) -> bool:
         """Libraries read their variables as they load, and pip may have replaced them since."""
-        return self in _running and self._born_in == (environment, _installations()) and self.process.poll() is None
+        return self in _running and self._born_in == (environment, installations()) and self.process.poll() is None
 
     def send(self, *lines: str) -> None:
         with suppress(OSError):  # it died before reading, which its lines then show
@@ -102,7 +102,3 @@ def environment_for(python: str, threads: int) -> dict[str, str]:
     environment["OPENBLAS_NUM_THREADS"] = "1"
     environment["PYTHONIOENCODING"] = "utf-8"
     return environment
-
-
-def _installations() -> list[str]:
-    return [path.name for folder in site.getsitepackages() for path in sorted(Path(folder).glob("*.dist-info"))]

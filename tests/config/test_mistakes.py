@@ -1,8 +1,8 @@
 import pytest
-from hydra import compose, initialize_config_dir
-from omegaconf import OmegaConf
+from omegaconf import OmegaConf, open_dict
 
 from runner.config import schemas
+from runner.config.composer import Composer
 from runner.config.load import load_settings
 from runner.config.overrides import as_text_where_needed
 from runner.errors import RunError
@@ -11,19 +11,17 @@ SHIPPED = sorted(f"{p.parent.name}={p.stem}" for p in schemas.CONF.glob("*/*.yam
 
 
 def settings_for(*overrides):
-    schemas.register()
-    with initialize_config_dir(str(schemas.CONF), version_base="1.3"):
-        choices = compose("config", list(overrides), return_hydra_config=True).hydra.runtime.choices
-        return load_settings(compose("config", list(overrides)), {group: choices[group] for group in schemas.GROUPS})
+    config = (composer := Composer([])).compose(list(overrides))
+    with open_dict(config):
+        choices = config.pop("hydra").runtime.choices
+    return load_settings(config, {group: choices[group] for group in schemas.GROUPS}, composer)
 
 
 @pytest.mark.parametrize("choice", SHIPPED)
 def test_every_shipped_choice_composes_into_its_groups_class(choice):
-    schemas.register()
     group = choice.partition("=")[0]
-    with initialize_config_dir(str(schemas.CONF), version_base="1.3"):
-        required = OmegaConf.missing_keys(compose("config", [choice]))
-    chosen = getattr(settings_for(choice, *(f"{key}=1" for key in required)), group)
+    required = OmegaConf.missing_keys(Composer([]).compose([choice])[group])
+    chosen = getattr(settings_for(choice, *(f"{group}.{key}=1" for key in required)), group)
     assert isinstance(chosen, schemas.Settings.__annotations__[group])
 
 
@@ -36,6 +34,13 @@ def test_every_shipped_choice_composes_into_its_groups_class(choice):
         (["backend=orr"], ["no backend 'orr'", "Did you mean 'ort'"]),
         (["batch_size=many"], ["batch_size", "many"]),
         (["batch_size=1,2"], ["--multirun"]),
+        (["--multirn"], ["Did you mean '--multirun'"]),
+        (["budget.top1drop=0"], ["Did you mean 'budget.top1_drop'"]),
+        (["experiment=tvm_zo"], ["Did you mean 'tvm_zoo'"]),
+        (["baseline=nowhere.json"], ["baseline", "nowhere.json"]),
+        (["resume=nowhere"], ["resume", "sweep.json"]),
+        (["ship=true"], ["need MLflow"]),
+        (["budget.top1_drop=2"], ["0.01 for one point"]),
         (["quant.method=mse"], ["quant.method", "options"]),
         (["backend=torch", "quant=xint8"], ["unsupported", "backend=ort"]),
     ],
@@ -77,3 +82,11 @@ def test_options_reach_only_their_own_choice():
 @pytest.mark.parametrize("path", ["/données/été (2)", "C:\\my pictures\\val", "it's", "a=b", "照片"])
 def test_paths_need_no_quoting(path):
     assert settings_for("dataset=folder", as_text_where_needed(f"dataset.path={path}")).dataset.path == path
+
+
+@pytest.mark.parametrize("saved", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])
+def test_a_users_file_takes_the_place_of_a_shipped_one(tmp_path, saved):
+    (tmp_path / "model").mkdir()
+    text = "# Mine\ndefaults: [/schema/model/timm@_here_, _self_]\nname: resnet18d\n"
+    (tmp_path / "model" / "resnet18.yaml").write_bytes(saved(text))
+    assert Composer([tmp_path]).compose(["model=resnet18"]).model.name == "resnet18d"

@@ -43,7 +43,12 @@ def run(cli, pictures, tmp_path_factory):
     root = tmp_path_factory.mktemp("mxnet")
     subprocess.run([PYTHON, "-c", MAKE, *sorted(pictures.glob("*/*"))], cwd=root, check=True)
     data = "dataset=recordio", "dataset.path=val.rec", "batch_size=16", f"model.python={PYTHON}"
-    return lambda *settings: cli(*MODEL, *data, *settings, cwd=root)
+
+    def run(*settings):
+        return cli(*MODEL, *data, *settings, cwd=root)
+
+    run.root = root
+    return run
 
 
 def test_mxnet_and_onnx_runtime_agree_with_the_reference(run):
@@ -60,3 +65,19 @@ def test_mistakes_are_named(run):
     assert run("model.input_shape=[3,32,32]").refused("model.input_shape")
     assert run("model.python=null").refused("setup-mxnet")
     assert run("backend=mxnet", "backend.device=gpu").refused("mxnet-cu117")
+
+
+def test_the_cifar_experiment_names_each_rows_device(run, cli, tmp_path):
+    pytest.importorskip("tensorrt_rtx")
+    records = np.random.default_rng(0).integers(0, 256, (130, 3073), np.uint8)
+    records[:, 0] %= 10
+    records.tofile(tmp_path / "test_batch.bin")
+    model = "model.prefix=net", "model.epoch=3", "model.input_shape=[3,16,16]", f"model.python={PYTHON}"
+    sweep = cli("experiment=mxnet_tensorrt", *model, f"dataset.path={tmp_path}", cwd=run.root)
+    plain, tensorrt = sweep.summary["runs"]
+    assert (plain["status"], plain["settings"]["batch_size"], tensorrt["status"] in ("ok", "built")) == (
+        "ok",
+        128,
+        True,
+    )
+    assert all(cell["execution"]["target"] in sweep.text for cell in (plain, tensorrt))

@@ -1,7 +1,6 @@
 """The real command, on a small model with real runtimes."""
 
 import json
-import re
 import shutil
 from pathlib import Path
 
@@ -108,21 +107,6 @@ def test_one_corrupted_weight_fails_parity(faulty, pictures, backend, settings):
     assert run.refused("Parity failed")
     assert run.record["status"] == "failed"
     assert not {"top1", "latency_p50_ms"} & set(run.record["metrics"])
-
-
-def test_a_fault_fails_its_own_cell_only(faulty):
-    sweep = faulty("faulty_ort", "--multirun", *TINY, "backend.fault=segfault,nan,shape,none")
-    reasons = [run["reason"] for run in sweep.summary["runs"]]
-    assert re.search("compile stage (crashed|raised OSError)", reasons[0])
-    assert "NaN" in reasons[1]
-    assert "[1, 999], not [1, 1000]" in reasons[2]
-    assert [run["status"] for run in sweep.summary["runs"]] == ["failed", "failed", "failed", "ok"]
-    assert sweep.code != 0
-
-
-def test_a_hang_ends_at_the_timeout(cli, faulty):
-    cli(*TINY)
-    assert faulty("faulty_ort", *TINY, "backend.fault=hang", "timeout=6").refused("execute", "timeout=6")
 
 
 def test_a_missing_folder_is_named(cli):

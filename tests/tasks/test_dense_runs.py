@@ -150,3 +150,14 @@ def test_a_torchvision_detector_is_split_and_finds_boxes_with_random_weights(cli
     run = cli(*model, "model.input_shape=[3,128,160]", "dataset.limit=3", "batch_size=2")
     assert (run.metrics["agreement"], run.record["parity"]["conclusive"]) == (1, True)
     assert "The rest runs in PyTorch" in run.record["model"]["split"]
+
+
+def test_a_detectors_verdict_and_gate_are_in_its_own_metric(world):
+    sweep = world.run("--multirun", *YOLO, *COCO, "quant=none,int8", "budget.box_map_drop=0.2", "budget.top1_drop=0")
+    (verdict,) = sweep.summary["verdict"]
+    assert (verdict["metric"], verdict["budget"]["drop"], bool(verdict["choices"])) == ("box_map", 0.2, True)
+    assert "box mAP" in verdict["text"]
+    baseline = f"baseline={sweep.folder / '0'}", "gate.latency_margin=null"
+    worse = world.run(*YOLO, *COCO, "model.score_threshold=0.95", *baseline)
+    assert worse.code == 1
+    assert "points of box mAP" in worse.record["gate"]["cells"][0]["problems"][0]

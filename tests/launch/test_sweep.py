@@ -71,7 +71,7 @@ def test_mlflow_has_a_parent_with_a_child_per_cell(sweep, mlflow):
     runs = {run.info.run_id: run for run in mlflow.search_runs([mlflow.get_experiment_by_name("runner").experiment_id])}
     (parent,) = (run for run in runs.values() if "mlflow.parentRunId" not in run.data.tags)
     assert (len(runs), parent.info.status) == (13, "FINISHED")
-    assert {item.path for item in mlflow.list_artifacts(parent.info.run_id)} >= {"summary.csv", "summary.json"}
+    assert {item.path for item in mlflow.list_artifacts(parent.info.run_id)} >= {"summary.csv", "report.html"}
     for record in sweep.summary["runs"]:
         run = runs[record["mlflow_run_id"]]
         assert (run.info.run_name, run.data.tags["mlflow.parentRunId"]) == (record["name"], parent.info.run_id)

@@ -6,7 +6,6 @@ from runner.records.record import Record
 from runner.records.redaction import redact
 from runner.records.spreadsheet import read_csv, write_csv
 from runner.report.terminal import show_run
-from runner.tracking.tracker import Tracker
 
 
 def test_users_text_stays_text_in_a_spreadsheet(tmp_path):
@@ -18,7 +17,7 @@ def test_users_text_stays_text_in_a_spreadsheet(tmp_path):
 
 
 def test_users_text_stays_text_in_the_terminal(capsys):
-    show_run(Record(name="[red]a", choices={}, folder="[/b]", reason="[bold]c :smile:"), None)
+    show_run(Record(name="[red]a", choices={}, folder="[/b]", reason="[bold]c :smile:"))
     printed = capsys.readouterr().out
     assert all(text in printed for text in ("[red]a", "[/b]", "[bold]c :smile:"))
 
@@ -28,21 +27,3 @@ def test_users_text_stays_text_in_the_terminal(capsys):
 )
 def test_secrets_are_kept_out_of_uris(uri):
     assert "s3cret" not in redact(f"tracking.uri={uri}")
-
-
-def test_a_broken_store_costs_a_warning_and_not_the_record(tmp_path):
-    record = Record(name="a", choices={}, folder=str(tmp_path), status="ok")
-    Tracker(f"nonsense://{tmp_path}", "runner").log(record)
-    assert (record.status, record.mlflow_run_id) == ("ok", None)
-    assert "MLflow" in record.warnings[0]
-
-
-def test_a_failed_run_is_logged_with_its_reason(tmp_path, monkeypatch):
-    from mlflow import MlflowClient
-
-    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
-    tracker = Tracker.configured(None, "runner", tmp_path)
-    record = Record(name="a", choices={}, folder=str(tmp_path), reason="Parity failed", settings={"a": "x" * 7000})
-    tracker.log(record)
-    run = MlflowClient(tracker.uri).get_run(record.mlflow_run_id)
-    assert (run.info.status, run.data.tags["reason"], record.warnings) == ("FAILED", "Parity failed", [])

@@ -1,3 +1,4 @@
+import ctypes
 import os
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from runner.errors import RunError, Unsupported
 from runner.quant.int8 import Int8
 from runner.quant.ranges import Method
 from runner.workers.worker import Worker
-from tests.conftest import ROOT
+from tests.conftest import ROOT, gone, wait_for
 
 
 def chatty(value):
@@ -34,8 +35,10 @@ def aborts():
     os.abort()
 
 
-def gone(pid):
-    return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+def holds_the_gil(marker):
+    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
+    marker.write_text(f"{os.getpid()} {child.pid}")
+    ctypes.PyDLL(None).sleep(60)
 
 
 def meddles():
@@ -68,7 +71,25 @@ def test_the_deadline_ends_the_worker_and_its_children(worker, tmp_path):
     with pytest.raises(RunError, match="timeout=4"):
         worker(timeout=4).call(sleeps, tmp_path / "pids")
     time.sleep(0.2)
-    assert all(gone(int(pid)) for pid in (tmp_path / "pids").read_text().split())
+    pids = map(int, (tmp_path / "pids").read_text().split())
+    assert all(not psutil.pid_exists(pid) or gone(psutil.Process(pid)) for pid in pids)
+
+
+@pytest.mark.parametrize("imports", [None, ()])
+def test_nothing_outlives_a_parent_that_is_killed_outright(tmp_path, imports):
+    script = (
+        "from pathlib import Path; from tests.workers.test_worker import Worker, holds_the_gil\n"
+        f"Worker('test', Path('log').absolute(), 60, 1, imports={imports}).call(holds_the_gil, Path('pids'))"
+    )
+    (scratch := tmp_path / "tmp").mkdir()
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "TMPDIR": str(scratch)}
+    parent = psutil.Popen([sys.executable, "-c", script], cwd=tmp_path, env=environment)
+    wait_for((tmp_path / "pids").exists)
+    family = parent.children(recursive=True)
+    parent.kill()
+    parent.wait()
+    assert len(family) >= 3
+    wait_for(lambda: all(map(gone, family)) and not list(scratch.iterdir()), seconds=10)
 
 
 def test_a_crash_or_a_change_stays_in_its_own_call(worker):
@@ -79,6 +100,6 @@ def test_a_crash_or_a_change_stays_in_its_own_call(worker):
 
 
 def test_the_parent_imports_no_framework():
-    script = "import sys, runner.__main__; print(*sys.modules)"
+    script = "import sys, runner.launch.driver; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
     assert not {"torch", "timm", "onnx", "onnxruntime", "mlflow", "tensorrt_rtx", "quark", "matplotlib"} & set(loaded)

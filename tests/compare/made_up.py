@@ -1,0 +1,61 @@
+"""Run folders with answers and timings that a test dictates."""
+
+from dataclasses import asdict
+
+import numpy as np
+
+from runner.compare.conclusions import conclude
+from runner.records.files import write_json
+from runner.records.record import PREDICTIONS, TIMINGS, Record
+from runner.records.spreadsheet import write_csv
+from runner.records.summary import Summary
+
+COUNT, CLASSES = 1000, 20
+
+
+def made_up(root, quant, ms, wrong=(), reference_wrong=(), skip=(), labelled=True, size=224, host="here", **settings):
+    """Picture i has the class i % CLASSES. Settings are written with __ for the dot."""
+    (folder := root / str(len(list(root.iterdir())))).mkdir()
+    settings = {"batch_size": 1, "objective": "latency"} | {key.replace("__", "."): v for key, v in settings.items()}
+    rows = []
+    for index in sorted(set(range(COUNT)) - set(skip)):
+        answers = {"reference": index + (index in reference_wrong), "backend": index + (index in wrong)}
+        answers |= {"label": index} if labelled else {}
+        cells = {who: number % CLASSES for who, number in answers.items()}
+        rows.append({"id": f"{index}.png"} | cells | {f"{who}_name": f"kind {n}" for who, n in cells.items()})
+    write_csv(folder / PREDICTIONS, list(rows[0]), rows)
+    rounds = (ms * np.array([1, 1.01, 0.99, 1.02, 0.98])).tolist()
+    write_json(folder / TIMINGS, {"latency": {"rounds_ms": [rounds]}})
+    record = Record(
+        status="ok",
+        name=f"net-{quant}-ort",
+        model_name="net",
+        choices={"model": "onnx", "quant": quant, "backend": "ort", "dataset": "folder"},
+        swept={"quant": quant, "batch_size": str(settings["batch_size"]), "model.input_shape": f"[3,{size},{size}]"},
+        folder=str(folder),
+        settings=settings,
+        metrics={"images": len(rows), "latency_p50_ms": ms, "throughput": 1000 * settings["batch_size"] / ms},
+        artifacts={"predictions": str(folder / PREDICTIONS)},
+        model={"input_shape": [3, size, size], "preprocess": {"crop": size}, "metric": "top1"},
+        execution={"precision": "fp32" if quant == "none" else quant, "device": "cpu", "threads": 1},
+        hashes={"weights": "w", "preprocess": f"p{size}", "dataset": "d", "scored": str(skip)},
+        machine={
+            "host": host,
+            "processor": f"{host}'s",
+            "cores": 1,
+            "system": "",
+            "python": "",
+            "memory_gb": 1,
+            "features": [],
+        },
+    )
+    record.execution |= {"round_medians_ms": rounds, "round_means_ms": rounds}
+    record.metrics |= {"top1": 1 - len(wrong) / COUNT} if labelled else {}
+    record.keep_outcomes(np.array([row["backend"] == row.get("label", row["reference"]) for row in rows]))
+    record.save()
+    return record
+
+
+def verdicts(*runs, race=lambda finalists: None):
+    conclude(summary := Summary(folder="", runs=list(runs)), race)
+    return [asdict(verdict) for verdict in summary.verdict]

@@ -1,0 +1,117 @@
+"""Hydra's own launchers, each for real."""
+
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from runner.launch.gpus import VISIBLE, own_gpu
+from tests.conftest import gone, wait_for
+from tests.tracking.stores import free_port, logged_runs
+
+GRID = "quant=none,int8", "dataset.limit=60,120"
+
+
+def accuracy(outcome):
+    assert outcome.code == 0, outcome.text
+    summary = outcome.summary
+    assert sum(map(len, summary["machines"].values())) == len(summary["runs"]) == 4
+    return [
+        (run["name"], run["outcomes"], run["metrics"]["top1"], run["metrics"]["max_abs_diff"])
+        for run in summary["runs"]
+    ]
+
+
+@pytest.fixture(scope="module")
+def basic(cli, digits):
+    return accuracy(cli("--multirun", *digits, *GRID))
+
+
+def test_joblib_builds_each_stage_once_and_logs_each_cell_once(cli, digits, basic, tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    done = cli("--multirun", *digits, *GRID, "launcher=joblib", f"output_dir={tmp_path}", "tracking.uri=null", env={})
+    assert accuracy(done) == basic
+    assert sum(not run["stages"]["export"]["cached"] for run in done.summary["runs"]) == 1
+    parent, *children = logged_runs(tmp_path)
+    assert [(child.parent, child.status) for child in children] == [(parent.id, "FINISHED")] * 4
+
+
+def test_joblibs_processes_end_with_a_command_that_is_killed(cli, digits):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    process, folder = cli.start("--multirun", *digits, *GRID, "launcher=joblib", "measure.duration=100")
+    try:
+        wait_for(lambda: len(list(folder.glob("*/run.log"))) == 2)
+        family = process.children(recursive=True)
+    finally:
+        process.kill()
+    wait_for(lambda: all(map(gone, family)), seconds=20)
+
+
+def test_submitit(cli, digits, basic):
+    pytest.importorskip("submitit")
+    done = cli("--multirun", *digits, *GRID, "launcher=submitit_local", env={})
+    assert accuracy(done) == basic
+    assert not list(done.folder.rglob("*.pkl"))
+
+
+@pytest.fixture
+def cluster(cli, tmp_path_factory):
+    """Two nodes on loopback, each with a temporary folder of its own."""
+    pytest.importorskip("hydra_plugins.hydra_ray_launcher")
+    port, nodes, homes = free_port(), [], [tmp_path_factory.mktemp("node") for _ in range(2)]
+    shared = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ADDRESS": f"127.0.0.1:{port}",
+    }
+    common = ["--block", "--num-cpus=1", "--node-ip-address=127.0.0.1", "--object-store-memory=100000000"]
+    common.append("--dashboard-agent-listen-port=0")
+    sockets = Path(os.environ.get("TMPDIR", "/tmp")) / f"ray{port}"  # their paths must be short
+    head = ["--head", f"--port={port}", "--include-dashboard=false", "--disable-usage-stats", f"--temp-dir={sockets}"]
+    try:
+        for home, own in zip(homes, (head, [f"--address=127.0.0.1:{port}"]), strict=True):
+            # Without this file, Ray asks the clouds' metadata addresses where it is, even with its usage reports off.
+            (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+            with (home / "log").open("w") as log:
+                command = [Path(sys.executable).with_name("ray"), "start", *common, *own]
+                environment = (
+                    cli.environment | shared | {"TMPDIR": str(home), "HOME": str(home), "PYTHONUNBUFFERED": "1"}
+                )
+                nodes.append(psutil.Popen(command, cwd=home, env=environment, stdout=log, stderr=subprocess.STDOUT))
+            wait_for(lambda home=home: "runtime started" in (home / "log").read_text() or nodes[-1].poll() is not None)
+        yield shared, homes
+    finally:
+        for process in [
+            process for node in nodes if not gone(node) for process in (node, *node.children(recursive=True))
+        ]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def test_ray_on_two_nodes(cli, digits, basic, cluster):
+    variables, homes = cluster
+    assert accuracy(cli("--multirun", *digits, *GRID, "launcher=ray", env=variables)) == basic
+    assert all((home / "vision-deploy-runner" / "machine.lock").exists() for home in homes)
+
+
+def test_cells_that_run_at_once_get_different_gpus_and_wait_for_one(tmp_path, monkeypatch):
+    monkeypatch.delenv(VISIBLE, raising=False)
+
+    def third():
+        with own_gpu(["a", "b"], tmp_path):
+            return os.environ[VISIBLE]
+
+    with own_gpu(["a", "b"], tmp_path), ThreadPoolExecutor() as pool:
+        first = os.environ[VISIBLE]
+        with own_gpu(["a", "b"], tmp_path):
+            second, waiting = os.environ[VISIBLE], pool.submit(third)
+            time.sleep(0.5)
+            assert not waiting.done()
+        assert (first, second, waiting.result()) == ("a", "b", "b")
+    assert VISIBLE not in os.environ

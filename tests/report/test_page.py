@@ -1,0 +1,69 @@
+"""The report of a real sweep, in a real browser."""
+
+import shutil
+
+import pytest
+
+from runner.records.spreadsheet import read_csv
+
+BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome", "chrome"))), None)
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+HOSTILE = "=<img src=x onerror=window.hacked=1>&amp;"
+
+
+@pytest.fixture(scope="module")
+def sweep(cli, digits, project, tmp_path_factory):
+    """With class names and a path that would do harm as markup, and a quantizer that clips enough to change answers."""
+    root = tmp_path_factory.mktemp("page")
+    for folder in (project.root / "val").iterdir():
+        shutil.copytree(folder, root / "<b>val" / f"{HOSTILE}{folder.name}")
+    grid = "quant=none,int8,fp8", "batch_size=1,12", "objective=throughput", "+options.int8.percentile=60"
+    done = cli("--multirun", *digits, f"dataset.path={root / '<b>val'}", *grid)
+    assert done.code == 0, done.text
+    return done
+
+
+@pytest.fixture(scope="module")
+def page(sweep):
+    if BROWSER is None:
+        pytest.skip("there is no Chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=BROWSER, args=OFFLINE)
+        page = browser.new_page()
+        page.complaints = []
+        page.on("request", lambda request: request.url.startswith("data:") or page.complaints.append(request.url))
+        page.on("pageerror", lambda error: page.complaints.append(error))
+        page.on("console", lambda message: page.complaints.append(message.text))
+        page.goto((sweep.folder / "report.html").as_uri())
+        yield page
+        browser.close()
+
+
+def test_it_shows_the_verdict_and_every_cell_and_fetches_nothing(page, sweep):
+    (verdict,) = sweep.summary["verdict"]
+    assert page.complaints == [page.url]
+    assert page.locator(".verdict").inner_text() == verdict["text"]
+    assert page.locator("svg[aria-label='Accuracy against latency'] g").count() == 4
+    assert page.locator("svg[aria-label='Latency distributions'] g").count() == 4
+    text = page.locator("body").text_content()
+    assert all(run["command"] in text and (run["reason"] or "") in text for run in sweep.summary["runs"])
+
+
+def test_the_table_sorts_by_value_with_empty_cells_last(page):
+    heading = page.locator("#cells th", has_text="per s")
+    column = page.locator(f"#cells tbody td:nth-child({heading.evaluate('cell => cell.cellIndex') + 1})")
+    for descending in (False, True):
+        heading.click()
+        texts = column.all_inner_texts()
+        assert texts == [*sorted(filter(None, texts), key=float, reverse=descending), "", ""]
+
+
+def test_changed_pictures_show_both_answers_and_names_stay_text(page, sweep):
+    figure = page.locator("figure").first
+    assert figure.locator("img").evaluate("picture => picture.naturalWidth") == 16
+    assert all(f"{who}: {HOSTILE}" in figure.inner_text() for who in ("FP32", "Now"))
+    assert page.evaluate("window.hacked") is None
+    assert f"'{HOSTILE}" in (sweep.folder / "0" / "predictions.csv").read_text(encoding="utf-8")
+    assert len(list(read_csv(sweep.folder / "summary.csv"))) == 6

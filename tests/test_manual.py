@@ -1,0 +1,120 @@
+"""What the README and the manual tell a user to type."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+from urllib.request import urlopen
+
+import psutil
+import pytest
+
+from tests.conftest import ROOT, TINY, wait_for
+from tests.pipeline.test_run import needs_compiler
+from tests.tracking.stores import free_port
+from tests.tracking.test_server import answers
+
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+
+
+def readme_commands():
+    """Without those that install and test, which CI runs."""
+    lines = "".join(blocks(PAGES[0], "sh")).replace("\\\n", "").splitlines()
+    found = (re.search(r"(?:python -m |^)runner (.*)", line) for line in lines)
+    return [shlex.split(command[1], comments=True) for command in found if command]
+
+
+@needs_compiler
+def test_the_readmes_commands(cli, project, digits, tmp_path, output_dir):
+    """The default model, which is large, gives way to a small one."""
+    shutil.copy(project.root / "net.onnx", tmp_path)
+    shutil.copytree(project.root / "val", tmp_path / "val")
+    commands, verdicts = readme_commands(), 0
+    assert len(commands) >= 6
+    for words in (words for words in commands if words != ["ui"]):
+        own_model = "=" not in "".join(words) or any(word.startswith("model=") for word in words)
+        done = cli(*words, *TINY * (not own_model), cwd=tmp_path)
+        if "could not be downloaded" not in done.text:
+            assert done.code == 0, done.text
+        if "--multirun" in words and "model=onnx" in words:
+            verdicts += bool(done.summary["verdict"][0]["choices"])
+    assert verdicts
+
+
+def test_ui_serves_what_a_run_logged(cli, tmp_path):
+    assert ["ui"] in readme_commands()
+    assert cli("ui", "--output-dir", tmp_path).refused("Nothing has been logged")
+    run_id, port = (
+        cli("batch_size=0", f"output_dir={tmp_path}", "tracking.uri=null").record["mlflow_run_id"],
+        free_port(),
+    )
+    process, _ = cli.start("ui", "--output-dir", str(tmp_path), "--port", str(port))
+    try:
+        wait_for(lambda: answers(f"http://127.0.0.1:{port}") or process.poll() is not None)
+
+        assert b"FAILED" in urlopen(f"http://127.0.0.1:{port}/api/2.0/mlflow/runs/get?run_id={run_id}").read()
+    finally:
+        for member in (*process.children(recursive=True), process):
+            member.kill() if psutil.pid_exists(member.pid) else None
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, _, anchor in (
+        link.partition("#") for link in re.findall(r"\]\((?!http)(.*?)\)", page.read_text(encoding="utf-8"))
+    ):
+        path = page.parent / target if target else page
+        assert path.exists()
+        headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.M) if anchor else []
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
+        ]
+
+
+def test_the_wheel_runs_the_manuals_plug_in_outside_the_checkout(digits, tmp_path):
+    """In an environment of its own, which borrows this one's libraries and not its copy of the project."""
+    page, package = ROOT / "docs" / "extending.md", tmp_path / "package"
+    package.mkdir()
+    (package / "pyproject.toml").write_text(blocks(page, "toml")[0])
+    (package / "my_backend.py").write_text(blocks(page, "python")[0])
+    venv.create(tmp_path / "env", symlinks=os.name != "nt")
+    paths = sysconfig.get_paths(vars={"base": tmp_path / "env", "platbase": tmp_path / "env"})
+    python = Path(paths["scripts"]) / Path(sys.executable).name
+    (Path(paths["purelib"]) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"} | {"TMPDIR": str(tmp_path)}
+    install = [
+        python,
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-index",
+        "--ignore-installed",
+    ]
+    subprocess.run([*install, ROOT, package], check=True, env=environment, cwd=tmp_path)
+
+    def runner(*words):
+        done = subprocess.run(
+            [python.with_name("runner"), *words], cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    assert "my_backend" in runner("--help")
+    assert str(tmp_path / "env") in runner("--info", "searchpath")
+    text = runner(
+        "-m", *digits, "backend=ort,evaluator", "dataset.limit=12", "tracking.uri=none", "measure.duration=0.05"
+    )
+    assert re.search(r"evaluator +ok", text)
+    assert len(list(tmp_path.glob("outputs/sweeps/*/report.html"))) == 1

@@ -1,0 +1,28 @@
+"""What is in an MLflow store, read from its own tables."""
+
+import socket
+from collections import namedtuple
+from pathlib import Path
+
+Logged = namedtuple("Logged", "id status parent")
+RUNS = """
+select runs.run_uuid, status, value from runs
+left join tags on tags.run_uuid = runs.run_uuid and key = 'mlflow.parentRunId'
+where lifecycle_stage = 'active' or status = 'RUNNING' order by value is not null, name
+"""
+
+
+def logged_runs(store):
+    """Of an output_dir or a database's URI. Parents first, and then by name."""
+    import sqlalchemy
+
+    engine = sqlalchemy.create_engine(f"sqlite:///{store / 'mlflow.db'}" if isinstance(store, Path) else store)
+    with engine.connect() as connection:
+        runs = [Logged(*row) for row in connection.execute(sqlalchemy.text(RUNS))]
+    engine.dispose()
+    return runs
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
