@@ -56,9 +56,11 @@ def test_shark_resnet50_shows_three_classes_beside_pytorchs(cli):
 
 def test_a_users_folder_adds_models_datasets_and_experiments(cli, project, digits, tmp_path):
     files = {
-        "model": f"defaults: [/schema/model/onnx@_here_, _self_]\npath: {project.root / 'net.onnx'}\npreprocess: imagenet",
+        "model": f"defaults: [/schema/model/onnx@_here_, _self_]\n"
+        f"path: {project.root / 'net.onnx'}\npreprocess: imagenet",
         "dataset": f"defaults: [/schema/dataset/folder@_here_, _self_]\npath: {project.root / 'val'}",
-        "experiment": "# @package _global_\n# Ours\ndefaults: [override /model: mine, override /dataset: mine]\nbatch_size: 3",
+        "experiment": "# @package _global_\n# Ours\n"
+        "defaults: [override /model: mine, override /dataset: mine]\nbatch_size: 3",
     }
     for group, text in files.items():
         (tmp_path / group).mkdir()

@@ -6,7 +6,6 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +16,11 @@ from rich.text import Text
 
 import runner
 from runner.backends.base import Backend
-from runner.backends.cuda import driver
 from runner.backends.ort import ryzen
+from runner.backends.survey import list_gpus, probe_each
 from runner.config.folders import plug_ins
 from runner.config.schemas import SCHEMAS
-from runner.errors import RunError, Unsupported
+from runner.errors import RunError
 from runner.libraries import install_command, installed
 from runner.measure import machine
 from runner.workers.worker import Worker
@@ -106,31 +105,6 @@ def _row(backend: Backend, quants: dict[str, Any]) -> dict[str, dict[str, str | 
     except RunError as error:
         row |= {name: {"state": "missing", "reason": str(error).partition(". The traceback")[0]} for name in asked}
     return {name: row[name] for name in quants}
-
-
-def probe_each(backend: Backend, kinds: list[str]) -> dict[str, dict[str, str | None]]:
-    found: dict[str, dict[str, str | None]] = {}
-    for kind in kinds:
-        try:
-            runtime = backend.probe(kind)
-            found[kind] = {
-                "state": "builds" if runtime.absent else "runs",
-                "reason": runtime.absent,
-                "device": runtime.device,
-            }
-        except Unsupported as error:
-            found[kind] = {"state": "missing", "reason": str(error)}
-    return found
-
-
-def list_gpus() -> list[str]:
-    gpus = []
-    with suppress(RunError):  # past the last one
-        for index in count():
-            if (gpu := driver.find_gpu(index)) is None:
-                break
-            gpus.append(gpu.describe())
-    return gpus
 
 
 def _linux_flags() -> list[str]:

@@ -4,6 +4,7 @@ import inspect
 import re
 from dataclasses import MISSING, fields, is_dataclass
 from enum import Enum
+from functools import cache
 from typing import Any, get_args
 
 from runner.config.folders import GROUPS
@@ -60,9 +61,14 @@ def _rows(schema: Any, prefix: str) -> list[str]:
 def meaning(schema: type, name: str) -> str:
     """The comment above the field, in the nearest class that has one."""
     for kind in filter(is_dataclass, schema.__mro__):
-        if found := re.search(rf"((?:^    # .*\n)+)    {name}:", inspect.getsource(kind), re.M):
+        if found := re.search(rf"((?:^    # .*\n)+)    {name}:", _source(kind), re.M):
             return " ".join(line.strip("# ") for line in found[1].splitlines())
     return ""
+
+
+@cache
+def _source(kind: type) -> str:
+    return inspect.getsource(kind)
 
 
 def _shown(default: object) -> str:

@@ -16,6 +16,7 @@ import numpy as np
 import onnx_ir as ir
 
 from runner.graph import edit, qdq
+from runner.graph.normalization import EPSILON, as_affine
 from runner.tensors import COMPUTE
 
 ELEMENTWISE = {"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Erf", "Tanh", "Add", "Sub", "Mul"}
@@ -237,10 +238,9 @@ class _Writer:
         arrays = [array for value in node.inputs[1:] if (array := edit.constant(value)) is not None]
         if len(arrays) != 4 or node.outputs[0].dtype != FLOAT:
             return None
-        gain, shift, mean, variance = (array.astype(np.float64) for array in arrays)
-        gain = gain / np.sqrt(variance + node.attributes.get_float("epsilon", 1e-5))
-        scaled = self.op("Mul", self._twin(node.inputs[0]), gain.astype(np.float32))
-        return self.op("Add", scaled, (shift - mean * gain).astype(np.float32))
+        factor, offset = as_affine(arrays, node.attributes.get_float("epsilon", EPSILON))
+        scaled = self.op("Mul", self._twin(node.inputs[0]), factor.astype(np.float32))
+        return self.op("Add", scaled, offset.astype(np.float32))
 
     def _concatenate(self, node: ir.Node) -> ir.Value:
         rank = len(_shape(node.outputs[0]))

@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from runner.graph import edit
+from runner.graph.normalization import EPSILON, fold_into
 
 
 def fixed_batch(model: ir.Model) -> int | None:
@@ -48,11 +49,10 @@ def fold_batch_norms(model: ir.Model) -> None:
         arrays = [array.astype(np.float64) for array in given if array is not None and array.dtype == np.float32]
         if len(arrays) != len(given) or norm.attributes.get_int("training_mode"):
             continue
-        gain, shift, mean, variance, weight, bias = [*arrays, np.zeros(1)][:6]
-        gain = gain / np.sqrt(variance + norm.attributes.get_float("epsilon", 1e-5))
+        weight, bias = arrays[4], arrays[5] if arrays[5:] else None
+        folded = fold_into(weight, bias, arrays[:4], norm.attributes.get_float("epsilon", EPSILON))
         conv.resize_inputs(3)
-        folded = weight * gain.reshape(-1, *[1] * (weight.ndim - 1)), shift + gain * (bias - mean)
         for index, array in enumerate(folded, start=1):
-            conv.replace_input_with(index, edit.add_constant(model, array.astype(np.float32), "folded"))
+            conv.replace_input_with(index, edit.add_constant(model, array, "folded"))
         edit.reroute(norm.outputs[0], conv.outputs[0])
         model.graph.remove(norm, safe=True)

@@ -29,7 +29,7 @@ def gate_run(house: House, record: Record, turn: MachineTurn) -> None:
 def close_sweep(house: House, summary: Summary) -> None:
     """Interrupted, it times nothing more, and still writes the summary."""
     folder, live = Path(summary.folder), Live()
-    turn, tracker = MachineTurn(live.waiting, helper.settle), house.tracker(folder)
+    turn, tracker = MachineTurn(live.waiting, helper.HelperWork()), house.tracker(folder)
     retimer = Retimer(house.lease(summary.id, folder), turn, summary.warnings)
 
     def unless_interrupted(finalists: list[Record]) -> Race | None:

@@ -96,7 +96,7 @@ class Job:
         live = Live(record.name if self.sweep_name else None, bars=os.getpid() == self.pid)
         if tracker and tracker.store.uri.startswith("sqlite") and platform.node() != self.host:
             tracker = None  # SQLite is not safe over a network, so the sweep logs this cell when it ends
-        turn = MachineTurn(live.waiting, helper.settle)
+        turn = MachineTurn(live.waiting, helper.HelperWork())
         with ExitStack() as stack:
             stack.enter_context(logging_to(folder / LOG))
             stack.enter_context(turn.working())
@@ -107,7 +107,8 @@ class Job:
                 record, self._earlier(folder), lambda: self._open_shop(config, record, live, turn, stack)
             )
             if outcome is not record:
-                outcome.tracking = outcome.tracking or record.tracking
+                if not record.tracking.items() <= outcome.tracking.items():  # it goes to another store now
+                    outcome.tracking, outcome.mlflow_run_id = record.tracking, None
                 live.note("finished earlier, and unchanged")
             if not _save(outcome):
                 return outcome, False
@@ -153,7 +154,7 @@ def _save(record: Record) -> bool:
         record.save()
     except OSError as error:
         record.reason = record.reason if record.status == "failed" else machine_fault(error) or first_line(error)
-        record.status = "failed"
+        record.status, record.tracking = "failed", {}
         return False
     return True
 

@@ -58,11 +58,13 @@ class Plan:
     def folders_for(self, cells: list[list[str]], keys: list[str]) -> list[str]:
         """For another grid: a cell keeps the folder that it had, and a new one gets a number that was never used."""
 
-        def identity(overrides: list[str]) -> tuple[str | None, ...]:
-            given = by_key(overrides)
+        def identity(overrides: list[str], record: Record | None = None) -> tuple[str | None, ...]:
+            # A key that is swept only now had its default before, which the record has.
+            given = {key: str(value) for key, value in (record.settings | record.choices).items()} if record else {}
+            given |= by_key(overrides)
             return tuple(given.get(key) for key in (*self.keys, *keys))
 
-        had = {identity(overrides): name for name, overrides in self.cells.items()}
+        had = {identity(own, finished_record(self.folder / name, self.id)): name for name, own in self.cells.items()}
         numbers = (
             int(name) for name in (*self.cells, *(path.name for path in self.folder.iterdir())) if name.isdecimal()
         )

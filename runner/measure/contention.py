@@ -13,11 +13,20 @@ from filelock import ReadWriteLock, Timeout
 BUSY_SHARE = 0.15
 
 
+class Background:
+    """A run's own work in other processes. The base has none."""
+
+    def settle(self) -> None:
+        """Returns once it has ended."""
+
+    def pause(self, paused: bool) -> None:
+        """While another run measures."""
+
+
 class MachineTurn:
     """Any number of runs may work at once, but one that measures has the machine to itself."""
 
-    def __init__(self, on_wait: Callable[[], None] = lambda: None, settle: Callable[[], None] = lambda: None) -> None:
-        """`settle` returns once this run's own work in the background has ended."""
+    def __init__(self, on_wait: Callable[[], None] = lambda: None, background: Background | None = None) -> None:
         folder = Path(tempfile.gettempdir()) / "vision-deploy-runner"
         path = folder / "machine.lock"
         folder.mkdir(exist_ok=True)
@@ -27,13 +36,17 @@ class MachineTurn:
             folder.chmod(0o777)
             path.chmod(0o666)
         self._lock = ReadWriteLock(path, is_singleton=False)
-        self._on_wait, self._settle = on_wait, settle
+        self._on_wait, self._background = on_wait, background or Background()
 
     @contextmanager
     def working(self, wait: bool = True) -> Iterator[None]:
         """A command that was interrupted does not `wait` to write its last files."""
         if wait:
-            self._take(self._lock.acquire_read)
+            self._background.pause(True)
+            try:
+                self._take(self._lock.acquire_read)
+            finally:
+                self._background.pause(False)
         try:
             yield
         finally:
@@ -43,7 +56,7 @@ class MachineTurn:
     @contextmanager
     def resting(self) -> Iterator[None]:
         """Inside `working`: lets others measure while this run waits for something."""
-        self._settle()
+        self._background.settle()
         self._lock.release()
         yield
         self._take(self._lock.acquire_read)
@@ -51,7 +64,7 @@ class MachineTurn:
     @contextmanager
     def measuring(self) -> Iterator[None]:
         """Only inside `working`, and never while holding a cache lock that a working run may wait for."""
-        self._settle()
+        self._background.settle()
         self._lock.release()
         self._take(self._lock.acquire_write)
         try:

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from runner.backends.layers import Layer, save_layers
 from runner.errors import Unsupported
+from runner.graph.normalization import fold_into
 from runner.tasks.parity import FP32
 
 NOT_A_RESNET = (
@@ -59,10 +60,9 @@ def _resnet(module: Any) -> list[Layer]:
 
 
 def _folded(conv: Any, norm: Any) -> dict[str, np.ndarray]:
-    gain = norm.weight.double() / (norm.running_var.double() + norm.eps).sqrt()
-    bias = norm.bias + gain * ((0 if conv.bias is None else conv.bias) - norm.running_mean)
-    folded = {"weight": conv.weight * gain[:, None, None, None], "bias": bias}
-    return {role: tensor.detach().float().numpy() for role, tensor in folded.items()}
+    tensors = conv.weight, conv.bias, norm.weight, norm.bias, norm.running_mean, norm.running_var
+    arrays: list[Any] = [None if tensor is None else tensor.detach().numpy() for tensor in tensors]
+    return dict(zip(("weight", "bias"), fold_into(arrays[0], arrays[1], arrays[2:], norm.eps), strict=True))
 
 
 def _evaluate(layers: list[Layer], batch: torch.Tensor) -> torch.Tensor:

@@ -10,12 +10,13 @@ from runner.errors import RunError
 from runner.graph import prepare_file
 from runner.models.base import GRAPH_IMPORTS
 from runner.pipeline.deployment import Deployment
+from runner.pipeline.replay import EXPECTED, PREPARED, compile_and_compare, relative_error
 from runner.pipeline.stages import Graph
 from runner.pipeline.workshop import Workshop
 from runner.tasks.parity import Rule, Tolerance
 from runner.tensors import Tensor
 
-START, PREPARED, EXPECTED = "start.onnx", "model.onnx", "expected.npz"
+START = "start.onnx"
 
 
 def locate(shop: Workshop, own: Deployment, graph: Graph, row: int) -> str:
@@ -77,21 +78,5 @@ def expect(
     allowed = np.full(len(expected), {Rule.close: 1e-4, Rule.spread: tolerance.limit / 2}.get(tolerance.rule, 2e-3))
     for seed in range(2 * (tolerance.rule is Rule.noise)):
         jittered = open_literal(folder / START, own.threads, jitter=seed)(feed)
-        allowed = np.maximum(allowed, [3 * _error(jittered[name], array) for name, array in expected.items()])
+        allowed = np.maximum(allowed, [3 * relative_error(jittered[name], array) for name, array in expected.items()])
     return [Tensor(name, list(array.shape[1:])) for name, array in expected.items()], allowed.tolist()
-
-
-def compile_and_compare(own: Deployment, folder: Path) -> list[float]:
-    (built := folder / "built").mkdir()
-    artifact = built / own.backend.compile(folder / PREPARED, own.source, built, own.threads)
-    outputs = own.backend.open(artifact, own.source, own.threads, built).run(own.feeds()[0])
-    with np.load(folder / EXPECTED) as file:
-        return [_error(outputs[name], file[f"arr_{at}"]) for at, name in enumerate(own.source.signature.output_names)]
-
-
-def _error(actual: np.ndarray, expected: np.ndarray) -> float:
-    """Relative, in RMS. A wrong shape or NaN counts as 1."""
-    if actual.shape != expected.shape or not np.isfinite(actual[finite := np.isfinite(expected)]).all():
-        return 1.0
-    actual, expected = actual[finite].astype(np.float64), expected[finite].astype(np.float64)
-    return float(np.linalg.norm(actual - expected) / max(float(np.linalg.norm(expected)), 1e-30))

@@ -1,18 +1,14 @@
 """Times several compiled models in alternation, so that the machine's drift falls on all alike."""
 
-import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import fmean, median
 
-from runner import progress
-from runner.measure.timing import collect, one_round, sampler
 from runner.pipeline.deployment import Deployment
+from runner.pipeline.replay import enter, run_round
 from runner.workers.worker import Resident, Worker
 
 ROUNDS = 12
-_entrant: list[Callable[[], float]] = []  # in a worker: what times one call
 
 
 def race(entrants: list[Deployment], duration: float, timeout: float, log: Path) -> tuple[list, list]:
@@ -31,13 +27,3 @@ def race(entrants: list[Deployment], duration: float, timeout: float, log: Path)
                 rounds[index].append(workers[index].call(run_round, duration / ROUNDS))
                 workers[index].pause(True)
     return [list(map(median, own)) for own in rounds], [list(map(fmean, own)) for own in rounds]
-
-
-def enter(own: Deployment, duration: float) -> None:
-    _entrant[:] = [sampler(own.open(Path(tempfile.mkdtemp()))[1], own.feeds())]
-    collect(_entrant[0], duration / 10)
-
-
-def run_round(seconds: float) -> list[float]:
-    with progress.timing():
-        return one_round(_entrant[0], seconds)

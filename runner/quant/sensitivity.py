@@ -1,7 +1,7 @@
 """What each layer's rounding does to a model. These run in workers."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import log10, prod, sqrt
 from pathlib import Path
 
@@ -31,7 +31,7 @@ def layer_costs(quant: GraphQuant, job: Job, pictures: Inputs, weights: bool = T
     """
     from runner.quant.network import Operator
 
-    network = quant.network(job)
+    network = quant.network(replace(job, calibration=pictures))
     steps, sums, work = network.steps, defaultdict[tuple[str, str], float](float), defaultdict[str, int](int)
     rounding = [step for step in steps if not isinstance(step, Operator) or (step.exact and weights)]
     ends = {step.layer: step.outputs[0] for step in rounding}  # the last tensor that each layer rounds

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.errors import RunError
+from runner.measure.contention import Background
 from runner.tracking.store import Store, load
 from runner.workers.worker import Resident, Worker
 
@@ -29,6 +30,10 @@ def settle() -> None:
             helper(Path(os.devnull), LOADING_SECONDS).wait()
 
 
-def dismiss() -> None:
-    while _current:
-        _current.pop().end()
+class HelperWork(Background):
+    def settle(self) -> None:
+        settle()
+
+    def pause(self, paused: bool) -> None:
+        for own in _current:
+            own.pause(paused)

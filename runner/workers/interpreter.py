@@ -58,6 +58,8 @@ class Interpreter:
 
     def family(self) -> list[psutil.Process]:
         """Itself, and then all that it started."""
+        if self not in _running:  # its process id may be another's by now
+            return []
         try:
             own = psutil.Process(self.process.pid)
             return [own, *own.children(recursive=True)]
@@ -72,10 +74,10 @@ class Interpreter:
     def end(self) -> None:
         if self not in _running:
             return
-        _running.remove(self)
         if self.process.poll() is None:
             self.kill_children()
             self.process.kill()
+        _running.remove(self)
         self._cut()
         self.process.wait()
         shutil.rmtree(self.scratch, ignore_errors=True)

@@ -28,6 +28,7 @@ def test_one_sweep_uses_two_interpreters_with_their_own_options(cli, other_pytho
     assert [run["status"] for run in sweep.summary["runs"]] == ["ok", "ok", "ok", "unsupported"], sweep.text
     assert ort["versions"]["onnxruntime"] == ort_int8["versions"]["onnxruntime"] == "1.20.1"
     assert (ort_int8["settings"]["quant.method"], ort_int8["metrics"]["precision_share"]) == ("mse", 1)
+    assert sweep.summary["warnings"] == []  # the finalists could be timed again there
     assert (torch["settings"]["backend.python"], torch["execution"]["channels_last"]) == (None, True)
 
 

@@ -21,7 +21,7 @@ def settings_for(*overrides):
 def test_every_shipped_choice_composes_into_its_groups_class(choice):
     group = choice.partition("=")[0]
     required = OmegaConf.missing_keys(Composer([]).compose([choice])[group])
-    chosen = getattr(settings_for(choice, *(f"{group}.{key}=1" for key in required)), group)
+    chosen = getattr(settings_for(choice, *(f"{key}=1" for key in required)), group)
     assert isinstance(chosen, schemas.Settings.__annotations__[group])
 
 

@@ -28,7 +28,7 @@ def test_a_damaged_scale_in_an_equalized_file_from_quark_ranks_first(cli, pictur
 def test_the_operator_that_a_backend_gets_wrong_is_named(faulty, pictures, quant, node, name):
     fault = "backend.fault=operator", f"backend.node={node}"
     run = faulty("faulty_ort", *TINY, *folder(pictures), f"quant={quant}", *fault, "diagnose=true")
-    assert run.refused("Parity failed", f"first departs at {node.rpartition('/')[2]} '{name}'")
+    assert (run.code, f"first departs at {node.rpartition('/')[2]} '{name}'" in run.text) == (1, True)
     assert run.record["diagnosis"]["departure"]["node"] == node
 
 

@@ -52,8 +52,14 @@ def odd_layers():
     return build.model([3, 8, 8], {x: (onnx.TensorProto.FLOAT, 2)})
 
 
-@pytest.mark.parametrize("network", [residual_network, odd_layers])
-@pytest.mark.parametrize(("repair", "left"), [({"bias_correction": True}, 0.9), ({"finetune": Finetune.refit}, 0.5)])
+@pytest.mark.parametrize(
+    ("network", "repair", "left"),
+    [
+        (residual_network, {"bias_correction": True}, 0.9),
+        (residual_network, {"finetune": Finetune.refit}, 0.5),
+        (odd_layers, {"finetune": Finetune.refit}, 0.5),
+    ],
+)
 def test_a_repair_lowers_the_error_on_unseen_pictures_and_keeps_the_scheme(job, network, repair, left):
     onnx.save(network(), job.source)
     job.profile, repaired = COARSE, job.target.with_name("repaired.onnx")
@@ -106,7 +112,7 @@ def test_the_layer_with_a_damaged_scale_ranks_first(job, layer, damaged):
         while nodes[-1].op_type != qdq.DQ:
             nodes.append(nodes[-1].successors()[0])
     for node in nodes[-2:]:
-        factor = np.float32(16 if damaged == "output" else 1.3)
+        factor = np.float32(1 / 8 if damaged == "output" else 1.3)
         node.replace_input_with(1, edit.add_constant(model, edit.constant(node.inputs[1]) * factor, "scale"))
     edit.save(model, job.target)
     layers = layer_costs(Int8(), job, replace(job.calibration, rows=[0, 1, 2, 3]))

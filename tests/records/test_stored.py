@@ -1,4 +1,4 @@
-"""Stored results keep opening. `tests/stored` has a sweep's folder in each format, with the paths that Windows would write."""
+"""Stored results keep opening. `tests/stored` has a sweep in each format, with paths as Windows writes them."""
 
 import json
 import shutil

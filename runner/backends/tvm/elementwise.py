@@ -20,6 +20,7 @@ from runner.backends.tvm.values import (
     constant,
     shape_of,
 )
+from runner.graph.normalization import EPSILON, as_affine
 
 Attributes = dict[str, Any]
 
@@ -87,9 +88,7 @@ def batch_norm(emit: Emitter, op: str, inputs: list[Any], attributes: Attributes
     parameters = [array for value in inputs[1:] if (array := constant(value)) is not None]
     if len(parameters) != 4 or attributes.get("training_mode"):
         return None
-    gain, bias, mean, variance = (array.astype(np.float64) for array in parameters)
-    gain = gain / np.sqrt(variance + attributes.get("epsilon", 1e-5))
-    operands = gain.astype(np.float32), (bias - mean * gain).astype(np.float32)
+    operands = (array.astype(np.float32) for array in as_affine(parameters, attributes.get("epsilon", EPSILON)))
     return emit.map("normalize", lambda x, a, b: x * a + b, emit.rows(inputs[0], 1), *operands)
 
 
