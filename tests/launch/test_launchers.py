@@ -1,6 +1,7 @@
 """Hydra's own launchers, each for real."""
 
 import os
+import secrets
 import subprocess
 import sys
 import time
@@ -68,6 +69,7 @@ def cluster(cli, tmp_path_factory):
     shared = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_TOKEN": secrets.token_hex(),
         "RAY_ADDRESS": f"127.0.0.1:{port}",
     }
     common = ["--block", "--num-cpus=1", "--node-ip-address=127.0.0.1", "--object-store-memory=100000000"]

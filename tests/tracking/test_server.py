@@ -76,7 +76,7 @@ def test_a_server_stopped_halfway_ends_with_every_cell_once_and_serves_the_winne
         assert [run["id"] for run in done.summary["runs"]] == [run["id"] for run in runs]
         assert sorted(children) == sorted((run["mlflow_run_id"], "FINISHED", parent.id) for run in done.summary["runs"])
         assert parent.status == "FINISHED"
-        assert len(list((tmp_path / "mlartifacts").rglob("report.html"))) == 1
+        assert len(list((tmp_path / "mlartifacts").rglob("artifacts/report.html"))) == 1
 
         (verdict,) = done.summary["verdict"]
         winner = next(
