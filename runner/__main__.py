@@ -1,11 +1,13 @@
 """The command line: `python -m runner [key=value ...]`, and the console script `runner`."""
 
+import gc
 import sys
 
 from runner.commands import dispatch
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # with the default, a quarter of an import's time goes to looking for garbage
     sys.exit(dispatch(sys.argv[1:]))
 
 

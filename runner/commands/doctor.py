@@ -41,7 +41,7 @@ EXTRAS = {
     "submitit": "hydra-submitit-launcher",
     "ray": "hydra-ray-launcher",
 }
-STYLES = {"runs": "green", "builds": "cyan", "missing": "yellow", "no": "dim"}
+MARKS = {"runs": ("runs", "green"), "builds": ("builds", "cyan"), "missing": ("absent", "yellow"), "no": ("-", "dim")}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -126,15 +126,15 @@ def _show(found: dict[str, Any]) -> None:
     grid = Table.grid(padding=(0, 2))
     for label, text in facts.items():
         grid.add_row(Text(label, "dim", no_wrap=True), Text(text))
-    table = Table("", *next(iter(found["backends"].values())), box=box.SIMPLE_HEAD, pad_edge=False, padding=0)
+    precisions = (name.replace("_", "_\n") for name in next(iter(found["backends"].values())))
+    table = Table("", *precisions, box=box.SIMPLE_HEAD, show_edge=False, padding=0)
+    table.columns[0].no_wrap = True
     reasons: dict[str, dict[str, None]] = {}
     for name, row in found["backends"].items():
-        table.add_row(
-            Text(name), *(Text(cell["state"].replace("no", "-"), STYLES[cell["state"]]) for cell in row.values())
-        )
+        table.add_row(Text(name), *(Text(*MARKS[cell["state"]]) for cell in row.values()))
         for cell in (cell for cell in row.values() if cell["state"] in ("builds", "missing")):
             reasons.setdefault(cell["reason"], {})[name] = None
-    console.print(grid, table)
+    console.print(grid, "", table, "")
     for reason, names in reasons.items():
         console.print(Text.assemble((f"{', '.join(names)}: ", "bold"), reason), soft_wrap=True)
     for extra, command in found["install"].items():

@@ -20,7 +20,6 @@ def run(words: list[str]) -> int:
     from runner.launch.driver import carry_out, describe
     from runner.launch.request import parse
     from runner.records.summary import Summary, succeeded
-    from runner.report import terminal, terminal_sweep
 
     request = parse(words)
     if request.cfg or request.info:
@@ -28,6 +27,9 @@ def run(words: list[str]) -> int:
         return 0
     with _stopping_on_signals():
         result = carry_out(request)
+
+    from runner.report import terminal, terminal_sweep
+
     if isinstance(result, Summary):
         terminal_sweep.show_sweep(result)
     else:

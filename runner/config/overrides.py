@@ -7,7 +7,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 
-from runner.errors import did_you_mean, first_line
+from runner.errors import UsageError, did_you_mean, first_line
 from runner.libraries import install_hint
 
 
@@ -28,6 +28,18 @@ def by_key(overrides: Iterable[str]) -> dict[str, str]:
     return {key.lstrip("+~"): value for key, _, value in (override.partition("=") for override in overrides)}
 
 
+def refuse_unknown(overrides: Iterable[str], known_keys: set[str]) -> None:
+    """Keys that no choice has. Hydra would find them too, but only after it has composed all the rest."""
+    leaves = known_keys - {key.rpartition(".")[0] for key in known_keys} | {"hydra"}
+    for key in (word.partition("=")[0] for word in overrides if re.match(r"[\w.]+=", word)):
+        if key not in known_keys and not any(key.startswith(f"{leaf}.") for leaf in leaves):
+            raise UsageError(_unknown(key, known_keys))
+
+
+def _unknown(key: str, known_keys: Iterable[str]) -> str:
+    return f"Unknown key '{key}'.{did_you_mean(key, known_keys)}"
+
+
 def explain(error: HydraException, known_keys: Iterable[str]) -> str:
     """One line. Hydra's own advice for a misspelt key is to add it with a plus sign, which would only hide it."""
     text = str(error)
@@ -45,7 +57,7 @@ def explain(error: HydraException, known_keys: Iterable[str]) -> str:
             )
         if key.startswith("options."):
             return f"Options take a plus sign: +{key}=VALUE."
-        return f"Unknown key '{key}'.{did_you_mean(key, known)}"
+        return _unknown(key, known)
     if isinstance(error, OverrideParseException):
         return f"Cannot read '{error.override}': {first_line(error)}. Settings are written as key=value."
     if text.startswith("Ambiguous value"):

@@ -4,22 +4,16 @@ import logging
 from collections.abc import Sequence
 from contextlib import chdir
 from pathlib import Path
-from uuid import uuid4
 
-from hydra._internal.callbacks import Callbacks
-from hydra.core.hydra_config import HydraConfig
-from hydra.core.utils import run_job
-from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig
+from hydra.types import RunMode
 
 from runner.config.composer import Composer
+from runner.config.folders import plug_ins
+from runner.config.overrides import refuse_unknown
+from runner.config.schemas import known_keys
 from runner.errors import UsageError
 from runner.hashing import forget_files
-from runner.launch.closing import gate_run, ship_run
-from runner.launch.house import House, selected_folder, tidy_cache
-from runner.launch.job import Job
 from runner.launch.request import Request, parse
-from runner.launch.sweeping import Sweep
 from runner.records.record import Record
 from runner.records.summary import Summary
 
@@ -41,6 +35,8 @@ def call(overrides: Sequence[str], sweep: bool) -> Record | Summary:
 
 
 def carry_out(request: Request, only_single: bool = False) -> Record | Summary:
+    if not plug_ins():
+        refuse_unknown(request.overrides, known_keys())
     forget_files()
     origin = Path(request.resumed.directory) if request.resumed else Path.cwd()
     with chdir(origin if origin.is_dir() else Path.cwd()):
@@ -52,28 +48,17 @@ def carry_out(request: Request, only_single: bool = False) -> Record | Summary:
             raise UsageError("These settings make a sweep. Give them to runner.sweep().")
         if not sweeps:
             config = composer.compose(request.overrides)
+
+        # Only now, so that a mistake in the command is answered sooner.
+        from runner.launch.house import House
+        from runner.launch.single import run_single
+        from runner.launch.sweeping import Sweep
+
         with composer.explaining():
             house = House.of(config)
-        return Sweep(request, composer, config, house).run() if sweeps else _run(request, composer, config, house)
-
-
-def _run(request: Request, composer: Composer, config: DictConfig, house: House) -> Record:
-    folder = selected_folder(config, "hydra.run.dir")
-    config.hydra.run.dir = str(folder).replace("${", r"\${")
-    job, callbacks = Job(composer, house, request.folders, folder, uuid4().hex), Callbacks(config)
-
-    def task(own: DictConfig) -> Record:
-        return job.run(own, HydraConfig.get(), lambda record, turn: gate_run(house, record, turn))[0]
-
-    with house.lease(job.id, folder).held():
-        callbacks.on_run_start(config=config, config_name="config")
-        outcome = run_job(task, config, "hydra.run.dir", None, HydraContext(composer.loader, callbacks), False)
-        callbacks.on_run_end(config=config, config_name="config", job_return=outcome)
-        record: Record = outcome.return_value
-        if house.ships and (tracker := house.tracker(folder)) and not record.interrupted:
-            ship_run(house, tracker, record, record.gate)
-        tidy_cache(house)
-    return record
+        if sweeps:
+            return Sweep(request, composer, config, house).run()
+        return run_single(request, composer, config, house)
 
 
 def describe(request: Request) -> None:

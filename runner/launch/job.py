@@ -103,6 +103,7 @@ class Job:
             stack.callback(helper.settle)
             if tracker:
                 helper.begin_loading(tracker.store)
+                plots.load()
             outcome = run_cell(
                 record, self._earlier(folder), lambda: self._open_shop(config, record, live, turn, stack)
             )

@@ -1,6 +1,7 @@
 """The plots of one run."""
 
 import json
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,11 @@ import numpy as np
 from runner.records.record import TIMINGS, Record
 
 SHOWN_LAYERS = 20
+
+
+def load() -> None:
+    """For a run that would otherwise only wait for MLflow's import."""
+    import_module("matplotlib.figure")
 
 
 def with_plots(record: Record, latency: bool) -> Record:
@@ -55,12 +61,13 @@ def plot_latency(record: Record) -> Path:
 
     rounds = json.loads((Path(record.folder) / TIMINGS).read_text(encoding="utf-8"))["latency"]["rounds_ms"]
     samples = np.concatenate(rounds)
-    figure = Figure(figsize=(8, 3.4), dpi=130, layout="constrained")
-    series, spread = figure.subplots(1, 2, sharey=True, width_ratios=(3, 1))
+    figure = Figure(figsize=(8, 3.4), dpi=130)
+    margins = {"left": 0.09, "right": 0.98, "bottom": 0.14, "top": 0.89, "wspace": 0.06}  # a layout engine draws twice
+    series, spread = figure.subplots(1, 2, sharey=True, width_ratios=(3, 1), gridspec_kw=margins)
     series.plot(samples, ".", markersize=3, color="#2a6fb0")
     for boundary in np.cumsum([len(part) for part in rounds[:-1]]):
         series.axvline(boundary - 0.5, color="0.85", linewidth=0.8, zorder=0)
-    spread.hist(samples, bins=40, orientation="horizontal", color="#2a6fb0")
+    spread.hist(samples, bins=40, orientation="horizontal", histtype="stepfilled", color="#2a6fb0")
     for rank, style in ((50, "-"), (90, "--"), (99, ":")):
         if value := record.metrics.get(f"latency_p{rank}_ms"):
             series.axhline(value, color="#c2512a", linestyle=style, linewidth=1, label=f"p{rank}  {value:.3g} ms")

@@ -103,4 +103,6 @@ def environment_for(python: str, threads: int) -> dict[str, str]:
     # NumPy's BLAS threads spin while idle, on the cores that the runtime needs.
     environment["OPENBLAS_NUM_THREADS"] = "1"
     environment["PYTHONIOENCODING"] = "utf-8"
+    # joblib sets this as it is imported, after which a worker that was started earlier would no longer serve.
+    environment.setdefault("KMP_INIT_AT_FORK", "FALSE")
     return environment

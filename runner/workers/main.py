@@ -5,6 +5,7 @@ It loads `runner` by path, so that any interpreter can run it without seeing the
 """
 
 import faulthandler
+import gc
 import importlib.util
 import json
 import os
@@ -36,6 +37,7 @@ def take_pipes() -> tuple[TextIO, TextIO]:
 def main() -> None:
     requests, replies = take_pipes()
     faulthandler.enable()
+    gc.set_threshold(20_000)  # as in runner.__main__
     with suppress(OSError):  # so that Linux, when memory runs out, kills a worker and spares the sweep
         Path("/proc/self/oom_score_adj").write_text("1000")
     load_runner()
