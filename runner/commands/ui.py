@@ -1,6 +1,7 @@
 """`runner ui`."""
 
 import argparse
+import os
 import subprocess
 import sys
 
@@ -25,4 +26,6 @@ def run(options: argparse.Namespace) -> int:
     if store.is_server:
         return 0
     where = ["--backend-store-uri", store.uri, "--host", "127.0.0.1", "--port", str(options.port), "--workers", "1"]
-    return subprocess.run([sys.executable, "-m", "mlflow", "ui", *where]).returncode
+    # Its job runners serve only its GenAI features, and take longer to start than the server does.
+    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}
+    return subprocess.run([sys.executable, "-m", "mlflow", "ui", *where], env=environment).returncode

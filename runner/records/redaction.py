@@ -3,9 +3,10 @@
 import re
 from pathlib import Path
 
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+# A database's password may hold a slash. A port that is followed by one is no password.
+_CREDENTIALS = re.compile(r"(?<=://)(?:[^/\s:]*:(?!\d+/)\S*|[^/\s]*)@")
 _SECRET_QUERY = re.compile(
-    r"([?&][\w-]*(?:token|password|passwd|secret|key|sig|signature|credential)[\w-]*=)[^&\s'\"]+", re.I
+    r"([?&][\w-]*(?:token|password|passwd|pwd|auth|secret|key|sig|signature|credential)[\w-]*=)[^&\s'\"]+", re.I
 )
 
 

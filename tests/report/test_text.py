@@ -23,7 +23,18 @@ def test_users_text_stays_text_in_the_terminal(capsys):
 
 
 @pytest.mark.parametrize(
-    "uri", ["postgresql://me:s3cret@db/x", "https://s3cret@host/", "https://host/?a=1&token=s3cret"]
+    "uri",
+    [
+        "postgresql://me:s3cret@db/x",
+        "postgresql://me:a/s3cret@db/x",
+        "https://s3cret@host/",
+        "https://host/?a=1&token=s3cret",
+    ],
 )
 def test_secrets_are_kept_out_of_uris(uri):
     assert "s3cret" not in redact(f"tracking.uri={uri}")
+
+
+@pytest.mark.parametrize("uri", ["http://host:5000/net@2.onnx", "sqlite:///C:/me@work/mlflow.db"])
+def test_a_uri_without_secrets_is_left_whole(uri):
+    assert redact(uri) == uri
