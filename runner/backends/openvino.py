@@ -31,7 +31,11 @@ class OpenVino(Backend):
         return Runtime(versions, processor_name(), profile, traits={"saturates": saturates, "features": features})
 
     def rewrites(self, kind: str, runtime: Runtime) -> list[str]:
-        return ["unsign_activations", *["halve_saturating_weights"] * runtime.traits["saturates"], "fold_biases"]
+        halve, exact = (
+            ["halve_saturating_weights"] * runtime.traits["saturates"],
+            ["round_before_sums"] * (kind == "xint8"),
+        )
+        return ["unsign_activations", *halve, *exact, "fold_biases"]
 
     def compile(self, graph: Path | None, source: Source, folder: Path, threads: int) -> str:
         import openvino

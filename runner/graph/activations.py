@@ -54,6 +54,22 @@ def zero_base_activations(model: ir.Model) -> None:
         tensor.change(model, np.uint8, -zero, max(tensor.low, zero), 255 + zero if unclipped else tensor.high)
 
 
+def round_before_sums(model: ir.Model) -> None:
+    """Round a convolution's output by an operator of its own, where it is quantized and then added to another.
+
+    OpenVINO fuses the convolution with that sum, and then leaves out the rounding of the Q between them.
+    """
+    for node in edit.nodes(model, qdq.Q):
+        tensor, scale = qdq.activation(node), node.inputs[1]
+        if tensor is None or not edit.produced_by(node.inputs[0], "Conv"):
+            continue
+        sums = (edit.sole_consumer(reader.outputs[0]) for reader in tensor.readers)
+        if len(tensor.readers) == 1 and all(own and own.op_type == "Add" for own in sums):
+            steps = edit.add_node(model, "Div", [node.inputs[0], scale], ir.DataType.FLOAT)
+            whole = edit.add_node(model, "Round", [steps], ir.DataType.FLOAT)
+            node.replace_input_with(0, edit.add_node(model, "Mul", [whole, scale], ir.DataType.FLOAT))
+
+
 def integer_range(tensor: qdq.Activation) -> tuple[int, int]:
     low, high = (tensor.grid.quantize(bound) for bound in value_range(tensor.quantize.inputs[0]))
     return int(np.clip(low, tensor.low, tensor.high)), int(np.clip(high, tensor.low, tensor.high))

@@ -14,6 +14,7 @@ EXACT: dict[str, Callable[[ir.Model], None]] = {
         activations.sign_activations,
         activations.clamp_after_quantizing,
         activations.zero_base_activations,
+        activations.round_before_sums,
         folding.fold_constants,
         weights.fold_biases,
         weights.widen_biases,
