@@ -40,6 +40,14 @@ def gone(process):
         return True
 
 
+def kill_family(process):
+    family = [] if gone(process) else [process, *process.children(recursive=True)]
+    for member in family:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            member.kill()
+    wait_for(lambda: all(map(gone, family)))
+
+
 @dataclass
 class Outcome:
     code: int

@@ -44,12 +44,12 @@ def test_tvm_zoo(cli):
     pytest.importorskip("tvm")
     zoo = Composer([]).compose(["experiment=tvm_zoo"]).hydra.sweeper.params.model.split(",")
     assert len(zoo) == sum((CONF / "model" / f"{name}.yaml").exists() for name in zoo) == 11
-    assert outcomes(cli("experiment=tvm_zoo", *TINY)) == {"tvm": "ok", "ort": "ok"}
+    assert outcomes(cli("experiment=tvm_zoo", *TINY, "batch_size=3")) == {"tvm": "ok", "ort": "ok"}
 
 
 def test_shark_resnet50_shows_three_classes_beside_pytorchs(cli):
     pytest.importorskip("iree.compiler")
-    run = cli("experiment=shark_resnet50", *TINY)
+    run = cli("experiment=shark_resnet50", *TINY, "batch_size=3")
     ours, theirs = ([guess["name"] for guess in run.record["examples"][0][who]] for who in ("backend", "reference"))
     assert (len(ours), ours, "shark" in run.text) == (3, theirs, True)
 

@@ -11,10 +11,9 @@ import venv
 from pathlib import Path
 from urllib.request import urlopen
 
-import psutil
 import pytest
 
-from tests.conftest import ROOT, TINY, wait_for
+from tests.conftest import ROOT, TINY, Outcome, kill_family, wait_for
 from tests.pipeline.test_run import needs_compiler
 from tests.tracking.stores import free_port
 from tests.tracking.test_server import answers
@@ -60,11 +59,9 @@ def test_ui_serves_what_a_run_logged(cli, tmp_path):
     process, _ = cli.start("ui", "--output-dir", str(tmp_path), "--port", str(port))
     try:
         wait_for(lambda: answers(f"http://127.0.0.1:{port}") or process.poll() is not None)
-
         assert b"FAILED" in urlopen(f"http://127.0.0.1:{port}/api/2.0/mlflow/runs/get?run_id={run_id}").read()
     finally:
-        for member in (*process.children(recursive=True), process):
-            member.kill() if psutil.pid_exists(member.pid) else None
+        kill_family(process)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -113,8 +110,6 @@ def test_the_wheel_runs_the_manuals_plug_in_outside_the_checkout(digits, tmp_pat
 
     assert "my_backend" in runner("--help")
     assert str(tmp_path / "env") in runner("--info", "searchpath")
-    text = runner(
-        "-m", *digits, "backend=ort,evaluator", "dataset.limit=12", "tracking.uri=none", "measure.duration=0.05"
-    )
-    assert re.search(r"evaluator +ok", text)
-    assert len(list(tmp_path.glob("outputs/sweeps/*/report.html"))) == 1
+    runner("-m", *digits, "backend=ort,evaluator", "dataset.limit=12", "tracking.uri=none", "measure.duration=0.05")
+    (report,) = tmp_path.glob("outputs/sweeps/*/report.html")
+    assert [run["status"] for run in Outcome(0, "", report.parent).summary["runs"]] == ["ok", "ok"]

@@ -9,8 +9,8 @@ from runner.compare.families import Family, families, machine_of, pixels
 from runner.records.record import PREDICTIONS, Record
 from runner.records.spreadsheet import read_csv
 
-# Cells within this factor of the fastest are timed again, up to so many.
-CONTENDS, FINALISTS = 1.3, 4
+# Cells whose best round is within this factor of the fastest are timed again, up to so many.
+CONTENDS, FINALISTS = 1.5, 4
 
 
 @dataclass
@@ -58,7 +58,8 @@ class Contest:
     def finalists(self) -> list[Record]:
         """Those that could win, and the FP32 cell that the winner is measured by."""
         runs = [one.run for one in self.fitting()]
-        close = [run for run in runs[:FINALISTS] if self.time(run) <= CONTENDS * self.time(runs[0])]
+        near = (run for run in runs[1:] if min(self.rounds(run)) <= CONTENDS * self.time(runs[0]))
+        close = [*runs[:1], *near][:FINALISTS]
         return close + [run for run in filter(None, [self.fp32()]) if close and run not in close]
 
 

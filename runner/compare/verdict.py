@@ -134,11 +134,11 @@ def _nothing(verdict: Verdict, contest: Contest) -> str:
 
 def _cost(cost: Cost) -> str:
     interval = (
-        f" (95% interval {points(cost.low)} to {points(cost.high)})"
-        if cost.low is not None and cost.high is not None
-        else ""
+        "" if cost.low is None or cost.high is None else f"95% interval {points(cost.low)} to {points(cost.high)}"
     )
-    return f"at a cost of {points(cost.drop)} points of {TITLES[cost.metric]}{interval}"
+    if points(cost.drop).startswith("-") and interval:
+        return f"at no cost in {TITLES[cost.metric]} (a drop of {points(cost.drop)} points, {interval})"
+    return f"at a cost of {points(cost.drop)} points of {TITLES[cost.metric]}" + f" ({interval})" * bool(interval)
 
 
 def _budget(verdict: Verdict) -> str:

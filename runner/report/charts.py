@@ -81,15 +81,16 @@ class Scatter:
 
     def _place_labels(self) -> None:
         """The winner's first, each at the nearest free place. One that finds none is left to its tooltip."""
-        taken = [(point.x - 6, point.x + 6, point.y) for point in self.points]
+        taken = [(point.x - 7, point.x + 7, point.y) for point in self.points]
+        leftmost = min(self.points, key=lambda point: point.ms)
         for point in sorted(self.points, key=lambda point: (not point.wins, point.ms)):
-            width = 6.4 * len(point.label)
-            for rise, side in product((-12, 14, -27, 29, -42, 44), (1, -1)):
-                left, y = point.x + 7 if side > 0 else point.x - 7 - width, point.y + rise
+            width = (7.6 if point.wins else 6.6) * len(point.label)
+            for rise, side in product((-14, 15, -29, 30, -44, 45), (-1, 1) if point is leftmost else (1, -1)):
+                left, y = point.x + 11 if side > 0 else point.x - 11 - width, point.y + rise
                 inside = left > LEFT and left + width < WIDTH and TOP < y < HEIGHT - BOTTOM - 6
-                if inside and not any(left < b and a < left + width and abs(y - other) < 11.5 for a, b, other in taken):
+                if inside and not any(left < b and a < left + width and abs(y - other) < 13 for a, b, other in taken):
                     taken.append((left, left + width, y))
-                    point.label_at = point.x + 7 * side, y, "start" if side > 0 else "end"
+                    point.label_at = point.x + 11 * side, y, "start" if side > 0 else "end"
                     break
 
 

@@ -72,7 +72,7 @@ def _decision(verdict: Verdict, summary: Summary) -> Decision:
             charts.Point(label(run, rivals), run.choices["quant"], cell["ms"], score, ends, not cell["misses"], wins)
         )
         if wins:
-            decision.winner = marks[-1].label
+            decision.winner, change = marks[-1].label, "gained" if cell["drop"] < 0 else "lost"
             decision.figures = [
                 (
                     f"{milliseconds(cell['ms'])} ms",
@@ -80,7 +80,7 @@ def _decision(verdict: Verdict, summary: Summary) -> Decision:
                 ),
                 *[(f"{verdict.speedup or 0:.2f}\N{MULTIPLICATION SIGN}", "the speed of FP32")] * bool(verdict.speedup),
                 (f"{score:.1f}%", TITLES[str(verdict.metric)]),
-                (points(cell["drop"]), f"points lost, {'proven' if verdict.proven else 'not proven'} within budget"),
+                (points(abs(cell["drop"])), f"points {change}, {'' if verdict.proven else 'not '}proven within budget"),
             ]
     if marks:
         decision.chart = charts.Scatter(marks, reference, reference - 100 * verdict.budget["drop"])

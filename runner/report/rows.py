@@ -35,6 +35,8 @@ def footnotes(summary: Summary) -> list[str]:
         notes.append("* Simulated: the graph as written, run on the CPU and not on that backend.")
     if any(summary.shared):
         notes.append("Accuracy is on the pictures that the cells share. The drop is against FP32, in points.")
+    if summary.races:
+        notes.append("These are each cell's own timings. The verdict's are from timing the finalists again, in turns.")
     return notes + list(
         dict.fromkeys(f"{run.model_name}: {run.model['split']}" for run in summary.runs if "split" in run.model)
     )

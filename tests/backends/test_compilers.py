@@ -75,8 +75,8 @@ def test_it_passes_parity_in_the_requested_precision(cli, pictures, name, quant)
 
 
 @each_compiler
-def test_a_damaged_model_fails(faulty, pictures, name):
-    assert faulty(f"faulty_{name}", *TINY, *folder(pictures)).refused("Parity failed")
+def test_a_damaged_model_fails(faulty, digits, name):
+    assert faulty(f"faulty_{name}", *digits).refused("Parity failed")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the targets are chosen to be foreign to x86 Linux")
@@ -91,10 +91,10 @@ def test_a_damaged_model_fails(faulty, pictures, name):
         pytest.param("shark", "aarch64-linux-android/cortex-a76", marks=needs("iree")),
     ],
 )
-def test_another_machines_target_is_built_and_not_timed(cli, backend, target):
-    done = cli(*TINY, f"backend={backend}", f"backend.target={target}")
+def test_another_machines_target_is_built_and_not_timed(cli, digits, backend, target):
+    done = cli(*digits, f"backend={backend}", f"backend.target={target}")
     assert (done.record["status"], "latency_p50_ms" in done.metrics) == ("built", False)
-    assert done.metrics["artifact_mb"] > 0.1
+    assert done.metrics["artifact_mb"] > 0.03  # its weights
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=needs(name)) for name in ("tvm", "iree")])

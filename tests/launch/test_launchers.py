@@ -4,19 +4,28 @@ import os
 import secrets
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
 
 import psutil
 import pytest
 
 from runner.launch.gpus import VISIBLE, own_gpu
-from tests.conftest import gone, wait_for
-from tests.tracking.stores import free_port, logged_runs
+from tests.conftest import gone, kill_family, wait_for
+from tests.tracking.stores import logged_runs
 
 GRID = "quant=none,int8", "dataset.limit=60,120"
+NODES = """
+import sys
+from ray.cluster_utils import Cluster
+
+cluster = Cluster()
+for home in sys.argv[1:]:
+    cluster.add_node(include_dashboard=False, dashboard_agent_listen_port=0, env_vars={"TMPDIR": home})
+print(cluster.address, flush=True)
+sys.stdin.read()
+"""
 
 
 def accuracy(outcome):
@@ -65,35 +74,23 @@ def test_submitit(cli, digits, basic):
 def cluster(cli, tmp_path_factory):
     """Two nodes on loopback, each with a temporary folder of its own."""
     pytest.importorskip("hydra_plugins.hydra_ray_launcher")
-    port, nodes, homes = free_port(), [], [tmp_path_factory.mktemp("node") for _ in range(2)]
+    homes = [tmp_path_factory.mktemp("node") for _ in range(2)]
+    # Without this file, Ray asks the clouds' metadata addresses where it is, even with its usage reports off.
+    (homes[0] / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     shared = {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # which keeps it to loopback
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(),
-        "RAY_ADDRESS": f"127.0.0.1:{port}",
     }
-    common = ["--block", "--num-cpus=1", "--node-ip-address=127.0.0.1", "--object-store-memory=100000000"]
-    common.append("--dashboard-agent-listen-port=0")
-    sockets = Path(os.environ.get("TMPDIR", "/tmp")) / f"ray{port}"  # their paths must be short
-    head = ["--head", f"--port={port}", "--include-dashboard=false", "--disable-usage-stats", f"--temp-dir={sockets}"]
-    try:
-        for home, own in zip(homes, (head, [f"--address=127.0.0.1:{port}"]), strict=True):
-            # Without this file, Ray asks the clouds' metadata addresses where it is, even with its usage reports off.
-            (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
-            with (home / "log").open("w") as log:
-                command = [Path(sys.executable).with_name("ray"), "start", *common, *own]
-                environment = (
-                    cli.environment | shared | {"TMPDIR": str(home), "HOME": str(home), "PYTHONUNBUFFERED": "1"}
-                )
-                nodes.append(psutil.Popen(command, cwd=home, env=environment, stdout=log, stderr=subprocess.STDOUT))
-            wait_for(lambda home=home: "runtime started" in (home / "log").read_text() or nodes[-1].poll() is not None)
-        yield shared, homes
-    finally:
-        for process in [
-            process for node in nodes if not gone(node) for process in (node, *node.children(recursive=True))
-        ]:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as sockets:  # their paths must be short
+        environment = cli.environment | shared | {"HOME": str(homes[0]), "TMPDIR": sockets}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        nodes = psutil.Popen([sys.executable, "-c", NODES, *homes], env=environment, text=True, **pipes)
+        try:
+            yield shared | {"RAY_ADDRESS": nodes.stdout.readline().strip()}, homes
+        finally:
+            kill_family(nodes)
 
 
 def test_ray_on_two_nodes(cli, digits, basic, cluster):

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from runner.records.record import Record
-from tests.conftest import ROOT, Outcome, gone, wait_for
+from tests.conftest import ROOT, Outcome, kill_family, wait_for
 from tests.tracking.stores import free_port, logged_runs
 
 
@@ -49,11 +49,7 @@ def server(database, port, home):
         wait_for(lambda: answers(f"http://127.0.0.1:{port}") or process.poll() is not None)
         yield
     finally:
-        family = [process, *process.children(recursive=True)]
-        for member in family:
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
-        wait_for(lambda: all(map(gone, family)))
+        kill_family(process)
 
 
 def test_a_server_stopped_halfway_ends_with_every_cell_once_and_serves_the_winner(

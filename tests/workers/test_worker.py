@@ -100,6 +100,20 @@ def test_a_crash_or_a_change_stays_in_its_own_call(worker):
 
 
 def test_the_parent_imports_no_framework():
-    script = "import sys, runner.launch.driver; print(*sys.modules)"
+    script = "import sys, runner.launch.driver, runner.launch.single, runner.launch.sweeping; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
     assert not {"torch", "timm", "onnx", "onnxruntime", "mlflow", "tensorrt_rtx", "quark", "matplotlib"} & set(loaded)
+
+
+def test_what_a_run_imports_does_not_retire_the_workers_that_it_started_first():
+    script = """
+from runner.workers.interpreter import environment_for
+before = environment_for("python", 1)
+from runner.launch import single, sweeping
+from runner.measure import machine
+from runner.report import plots
+machine.describe(), plots.load()
+assert environment_for("python", 1) == before
+"""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("KMP_")}
+    assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 0
