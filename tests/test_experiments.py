@@ -59,12 +59,14 @@ def test_a_users_folder_adds_models_datasets_and_experiments(cli, project, digit
         "model": f"defaults: [/schema/model/onnx@_here_, _self_]\n"
         f"path: {project.root / 'net.onnx'}\npreprocess: imagenet",
         "dataset": f"defaults: [/schema/dataset/folder@_here_, _self_]\npath: {project.root / 'val'}",
-        "experiment": "# @package _global_\n# Ours\n"
+        "experiment": "\ufeff# Ours\n---\n# @package _global_\n"
         "defaults: [override /model: mine, override /dataset: mine]\nbatch_size: 3",
     }
     for group, text in files.items():
         (tmp_path / group).mkdir()
-        (tmp_path / group / "mine.yaml").write_text(text)
+        (tmp_path / group / "mine.yaml").write_text(text, encoding="utf-8")
     run = cli(f"--config-dir={tmp_path}", "experiment=mine")
     assert (run.metrics["images"], run.record["settings"]["batch_size"]) == (240, 3)
     assert "Ours" in cli("--help", f"--config-dir={tmp_path}").text
+    (tmp_path / "model" / "mine.yaml").write_text("")
+    assert "must start with defaults" in cli(f"--config-dir={tmp_path}", "model=mine").text

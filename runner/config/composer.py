@@ -7,9 +7,11 @@ from pathlib import Path
 import yaml
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import ConfigRepository
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.errors import HydraException
+from hydra.plugins.config_source import ConfigResult
 from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
@@ -19,6 +21,15 @@ from runner.config.folders import CONF
 from runner.config.overrides import explain
 from runner.errors import UsageError, first_line
 from runner.records.redaction import redact
+
+
+class _Repository(ConfigRepository):
+    def load_config(self, config_path: str) -> ConfigResult | None:
+        """An experiment sets top-level keys. Hydra misses its `# @package _global_` after a comment or a `---`."""
+        found = super().load_config(config_path)
+        if found and config_path.startswith("experiment/"):
+            found.header["package"] = found.header.get("package") or "_global_"
+        return found
 
 
 class Composer:
@@ -33,8 +44,9 @@ class Composer:
             if (folder / "config.yaml").exists():
                 raise UsageError(f"--config-dir: '{folder}' has a config.yaml. Make that a file in experiment/.")
             path.prepend("user", f"file://{folder}")
-        self.hydra = Hydra("runner", ConfigLoaderImpl(path))
-        self.loader = self.hydra.config_loader
+        self.loader = ConfigLoaderImpl(path)
+        self.loader.repository = _Repository(path)
+        self.hydra = Hydra("runner", self.loader)
 
     def compose(self, overrides: list[str], mode: RunMode = RunMode.RUN) -> DictConfig:
         """With its `hydra` node."""

@@ -1,6 +1,7 @@
 """Turns Hydra's composed config into `Settings`. DictConfig goes no further than this."""
 
 from dataclasses import fields, is_dataclass
+from inspect import isabstract
 from typing import Any, cast
 
 from omegaconf import DictConfig, OmegaConf
@@ -20,7 +21,7 @@ def load_settings(config: DictConfig, choices: dict[str, str], composer: Compose
         fresh = OmegaConf.structured(Settings)
         for group in GROUPS:
             schema = OmegaConf.get_type(config, group)
-            if not is_dataclass(schema):
+            if not is_dataclass(schema) or isabstract(schema):
                 raise RunError(f"The file of {group}={choices[group]} must start with defaults that name its schema.")
             fresh[group] = schema
         _refuse_unknown_keys(given, fresh)
