@@ -77,7 +77,8 @@ def _ship(verdict: Verdict, contest: Contest, clock: Clock, fitting: list[Entran
     finalists = [one for one in fitting if one.run.id in clock.raced] or fitting
     fastest = min(finalists, key=lambda one: clock.time(one.run)).run
     tied = [one for one in finalists if not clock.ratio(one.run, fastest, len(finalists)).slower]
-    winner = min(tied, key=lambda one: (round(one.cost.drop if one.cost else 0, 9), clock.time(one.run)))
+    # A score above FP32's is luck, and no reason to ship a slower cell.
+    winner = min(tied, key=lambda one: (max(0, round(one.cost.drop if one.cost else 0, 9)), clock.time(one.run)))
     run, cost, budget, fp32 = winner.run, winner.cost, verdict.budget["drop"], contest.fp32()
     assert cost is not None
     verdict.choices, verdict.swept, verdict.run, verdict.batch_size = (
@@ -105,7 +106,7 @@ def _ship(verdict: Verdict, contest: Contest, clock: Clock, fitting: list[Entran
     if others := [label(one.run, contest.runs) for one in tied if one is not winner]:
         how = "Timed again in alternation, it" if clock.raced else "Not timed again, it"
         more = f" and {len(others) - 3} more" * (len(others) > 3)
-        sentences.append(f"{how} ties for speed with {', '.join(others[:3])}{more}, and is no less accurate.")
+        sentences.append(f"{how} ties for speed with {', '.join(others[:3])}{more}, and loses no more accuracy.")
     if cost.high is None:
         sentences.append("That figure has no interval, so it is not proven.")
     elif not verdict.proven:

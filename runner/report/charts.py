@@ -82,6 +82,8 @@ class Scatter:
     def _place_labels(self) -> None:
         """The winner's first, each at the nearest free place. One that finds none is left to its tooltip."""
         taken = [(point.x - 7, point.x + 7, point.y) for point in self.points]
+        ends = [point.x for point in self.front[1:]] + [WIDTH - RIGHT]
+        taken += [(point.x, end, point.y) for point, end in zip(self.front, ends, strict=True)]
         leftmost = min(self.points, key=lambda point: point.ms)
         for point in sorted(self.points, key=lambda point: (not point.wins, point.ms)):
             width = (7.6 if point.wins else 6.6) * len(point.label)

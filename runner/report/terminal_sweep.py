@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
@@ -12,6 +12,7 @@ from runner.report import rows, terminal
 from runner.shell import command_line, program
 
 ONLY_ON_THE_PAGE = ("p90 ms", "p99 ms", "memory MB")
+FIRST_TO_GO = ("MB", "images")
 
 
 def show_sweep(summary: Summary) -> None:
@@ -41,15 +42,33 @@ def _show_cells(console: Console, summary: Summary) -> None:
     for facts in dict.fromkeys(tuple(terminal.model_facts(model)) for model in models):
         terminal.show_facts(console, facts)
     cells = sorted(rows.table(summary), key=lambda row: row["machine"].text if "machine" in row else "")
-    columns = [name for name in cells[0] if name not in ONLY_ON_THE_PAGE]
+    _show_table(console, cells)
+    for note in rows.footnotes(summary):
+        console.print(Text(note))
+    for kind, who, text in rows.remarks(summary):
+        console.print(Text.assemble((f"{kind}: ", terminal.COLOURS.get(kind, "yellow")), (who, "bold"), f". {text}"))
+
+
+def _show_table(console: Console, cells: list[dict[str, rows.Cell]]) -> None:
+    """A narrow terminal gives up columns before it breaks words. A file or a pipe takes any width."""
+    for dropped in range(len(FIRST_TO_GO) + 1):
+        table = _table(cells, ONLY_ON_THE_PAGE + FIRST_TO_GO[:dropped])
+        width = console.measure(table, options=console.options.update_width(10_000)).maximum
+        if not console.is_terminal:
+            table.width = width
+        if table.width or width <= console.width:
+            break
+    console.print(table, crop=False)
+
+
+def _table(cells: list[dict[str, rows.Cell]], without: tuple[str, ...]) -> Table:
+    columns, numeric = [name for name in cells[0] if name not in without], rows.numeric(cells)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for name in columns:
-        numeric = name in rows.numeric(cells)
-        table.add_column(Text(name), justify="right" if numeric else "left", overflow="fold", no_wrap=numeric)
+        justify: JustifyMethod = "right" if name in numeric else "left"
+        table.add_column(Text(name), justify=justify, overflow="fold", no_wrap=name in numeric)
     for row in cells:
         table.add_row(
             *(terminal.status(row[name].text) if name == "status" else Text(row[name].text) for name in columns)
         )
-    console.print(table, *map(Text, rows.footnotes(summary)), sep="\n")
-    for kind, who, text in rows.remarks(summary):
-        console.print(Text.assemble((f"{kind}: ", terminal.COLOURS.get(kind, "yellow")), (who, "bold"), f". {text}"))
+    return table

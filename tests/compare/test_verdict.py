@@ -84,6 +84,24 @@ def test_a_tie_goes_to_the_more_accurate_cell(cell):
     assert (verdict["choices"]["quant"], verdict["ties"]) == ("fp16", [runs[0].id])
 
 
+def test_a_lucky_score_does_not_win_a_tie_for_a_slower_cell(cell):
+    fp32, lucky = cell("none", 20, range(9), reference_wrong=range(9)), cell("int8", 20.4, reference_wrong=range(9))
+    (verdict,) = verdicts(fp32, lucky)
+    assert (verdict["choices"]["quant"], verdict["ties"]) == ("none", [lucky.id])
+
+
+@pytest.mark.parametrize(("terminal", "has_size"), [("0", True), ("1", False)])
+def test_a_wide_table_breaks_no_word(cell, cli, tmp_path_factory, terminal, has_size):
+    runs = [cell(quant, 20) for quant in ("none", "a_long_name_of_a_recipe")]
+    for run in runs:
+        run.metrics["artifact_mb"] = 1234
+        run.save()
+    narrow = {"COLUMNS": "80", "TTY_COMPATIBLE": terminal}
+    text = cli("report", *(run.folder for run in runs), "--to", tmp_path_factory.mktemp("report"), env=narrow).text
+    assert any("a_long_name_of_a_recipe" in line and "100.0%" in line for line in text.splitlines())
+    assert ("1234" in text) == has_size
+
+
 def test_the_second_timing_overrules_the_first(cell):
     def race(finalists):
         rounds = [[ms * drift for drift in (1, 1.5, 2, 1.2)] for ms in (24, 20)]
