@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from itertools import product
-from math import floor, log10
+from math import floor, hypot, log10
 
 import numpy as np
 
@@ -79,15 +79,20 @@ class Scatter:
                 front.append(point)
         return front
 
+    def _sides(self, point: Point) -> tuple[int, int]:
+        """First away from the nearest dot, whose label it would seem to be."""
+        others = (other for other in self.points if other is not point)
+        nearest = min(others, key=lambda other: hypot(other.x - point.x, other.y - point.y), default=point)
+        return (-1, 1) if nearest.x > point.x else (1, -1)
+
     def _place_labels(self) -> None:
         """The winner's first, each at the nearest free place. One that finds none is left to its tooltip."""
         taken = [(point.x - 7, point.x + 7, point.y) for point in self.points]
         ends = [point.x for point in self.front[1:]] + [WIDTH - RIGHT]
         taken += [(point.x, end, point.y) for point, end in zip(self.front, ends, strict=True)]
-        leftmost = min(self.points, key=lambda point: point.ms)
         for point in sorted(self.points, key=lambda point: (not point.wins, point.ms)):
             width = (7.6 if point.wins else 6.6) * len(point.label)
-            for rise, side in product((-14, 15, -29, 30, -44, 45), (-1, 1) if point is leftmost else (1, -1)):
+            for side, rise in product(self._sides(point), (-14, 15, -29, 30, -44, 45)):
                 left, y = point.x + 11 if side > 0 else point.x - 11 - width, point.y + rise
                 inside = left > LEFT and left + width < WIDTH and TOP < y < HEIGHT - BOTTOM - 6
                 if inside and not any(left < b and a < left + width and abs(y - other) < 13 for a, b, other in taken):
