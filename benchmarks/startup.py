@@ -9,7 +9,7 @@ from time import perf_counter
 from harness import ROOT, arguments, table
 
 parser = arguments(__doc__, data=False)
-parser.add_argument("--repeats", type=int, default=3)
+parser.add_argument("--repeats", type=int, default=7)
 options = parser.parse_args()
 
 

@@ -8,7 +8,9 @@ from runner.commands import dispatch
 
 def main() -> None:
     gc.set_threshold(20_000)  # with the default, a quarter of an import's time goes to looking for garbage
-    sys.exit(dispatch(sys.argv[1:]))
+    code = dispatch(sys.argv[1:])
+    gc.freeze()  # or Python's exit searches every module for garbage
+    sys.exit(code)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
 
 import yaml
@@ -24,6 +25,10 @@ from runner.records.redaction import redact
 
 
 class _Repository(ConfigRepository):
+    def __deepcopy__(self, memo: dict) -> "_Repository":
+        """Hydra copies it with every schema for each composition, and then replaces at most its list of sources."""
+        return copy(self)
+
     def load_config(self, config_path: str) -> ConfigResult | None:
         """An experiment sets top-level keys. Hydra misses its `# @package _global_` after a comment or a `---`."""
         found = super().load_config(config_path)

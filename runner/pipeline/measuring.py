@@ -21,6 +21,11 @@ from runner.records.record import TIMINGS
 from runner.tasks.outputs import Outputs
 
 
+def start_ahead(shop: Workshop) -> None:
+    """No runtime is imported yet, so that one backend's memory never counts towards another's."""
+    shop.worker("execute", shop.settings.backend_python).start_ahead(run_backend.__module__)
+
+
 def execute(shop: Workshop, own: Deployment, scratch: Path) -> tuple[Execution, Outputs]:
     snapshots: list[CpuSnapshot] = []
 
@@ -39,6 +44,8 @@ def execute(shop: Workshop, own: Deployment, scratch: Path) -> tuple[Execution, 
         finally:
             if any((scratch / "session").iterdir()):
                 shop.record.artifacts["backend_files"] = str(shutil.move(scratch / "session", shop.folder / "backend"))
+    if shop.record.sweep:
+        start_ahead(shop)
     # The kernel counts CPU time in hundredths of a second, which says little about a shorter span.
     if len(snapshots) == 2 and snapshots[1].at - snapshots[0].at > 0.5:
         share = snapshots[1].others_share_since(snapshots[0])

@@ -1,7 +1,7 @@
 """The stages of a run, in order."""
 
 from runner.config.settings import Until
-from runner.pipeline import doubts, fetching, pictures, resuming, scoring, search, stages
+from runner.pipeline import doubts, fetching, measuring, pictures, resuming, scoring, search, stages
 from runner.pipeline.bench import Bench
 from runner.pipeline.diagnosis import note_layers
 from runner.pipeline.workshop import Workshop
@@ -23,6 +23,8 @@ def run_stages(shop: Workshop) -> tuple[str, str | None]:
     if stages.fit_settings(shop, model.value) and runtime:
         runtime = stages.probe(shop)
     stop = f"Stopped at until={settings.until.name}." if settings.until else runtime.absent if runtime else None
+    if not stop:
+        measuring.start_ahead(shop)
     if settings.model.save_wts:
         stages.save_wts(shop, model)
     if settings.until is Until.export:

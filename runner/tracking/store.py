@@ -1,8 +1,10 @@
 """Which MLflow store to use, and a connection to it. Connecting happens in a worker."""
 
+import gc
 import os
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -59,11 +61,22 @@ def load(store: Store | None = None) -> None:
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     # A request that is repeated can create a run twice. A whole upload can be repeated safely.
     os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] = "0"
-    from mlflow import MlflowClient
-
+    mlflow = _import("mlflow")
     if store and store.home:
+        _import("mlflow.store.tracking.sqlalchemy_store")
         _create(store.home / DATABASE)
-        MlflowClient(store.uri, store.uri)
+        mlflow.MlflowClient(store.uri, store.uri)
+
+
+@cache
+def _import(name: str) -> Any:
+    """Without the search for garbage, which would take a sixth of the time."""
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _create(database: Path) -> None:

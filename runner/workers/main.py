@@ -43,6 +43,9 @@ def main() -> None:
     load_runner()
     while line := requests.readline():
         setting, request = json.loads(line), requests.readline()
+        if "ahead" in setting:
+            importlib.import_module(setting["ahead"])
+            continue
         with Path(setting["log"]).open("ab") as log:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)

@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 # At most one, with its libraries loaded. It runs no call itself.
 _idle: list[Interpreter] = []
+# At most one, started ahead for the next call that needs a new interpreter.
+_spare: list[Interpreter] = []
 
 
 @dataclass
@@ -47,7 +49,8 @@ class Worker:
     def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """`function` is a module's function or a dataclass's method. Arguments and result must suit `wire`."""
         forks = self.imports is not None and self.python is None and sys.platform == "linux"
-        interpreter, reusable = self.start(_idle.pop() if forks and _idle else None), False
+        waiting = _idle if forks else _spare if self.python is None else []
+        interpreter, reusable = self.start(waiting.pop() if waiting else None), False
         try:
             with tempfile.TemporaryDirectory(dir=interpreter.scratch, ignore_cleanup_errors=True) as scratch:
                 self.ask(
@@ -61,6 +64,12 @@ class Worker:
         finally:
             _idle.append(interpreter) if reusable else interpreter.end()
         return self.outcome(kind, value)
+
+    def start_ahead(self, module: str) -> None:
+        """Has a new interpreter import `module` while this process does other work."""
+        if self.python is None:
+            _spare[:] = [self.start(_spare.pop() if _spare else None)]
+            _spare[0].send(json.dumps({"ahead": module}), "")
 
     def start(self, earlier: Interpreter | None = None) -> Interpreter:
         """A new interpreter, unless the earlier one still serves."""

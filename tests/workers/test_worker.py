@@ -99,6 +99,16 @@ def test_a_crash_or_a_change_stays_in_its_own_call(worker):
     assert worker().call(meddles) == first == (False, bool(worker().imports) and sys.platform == "linux", first[2])
 
 
+def test_an_interpreter_started_ahead_serves_one_call_in_the_same_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    worker = Worker("test", tmp_path / "log", 60, 1)
+    worker.start_ahead("wave")
+    assert [worker.call(meddles)[:2] for _ in range(2)] == [(False, True), (False, False)]
+    worker.start_ahead("wave")
+    monkeypatch.setenv("MEDDLED", "yes")
+    assert worker.call(meddles)[:2] == (True, False)
+
+
 def test_the_parent_imports_no_framework():
     script = "import sys, runner.launch.driver, runner.launch.single, runner.launch.sweeping; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
