@@ -11,7 +11,7 @@ import pytest
 from runner.backends.base import Source
 from runner.backends.iree.backend import Iree
 from runner.backends.openvino import OpenVino
-from runner.backends.tvm.backend import Tvm
+from runner.backends.tvm.backend import Tvm, import_tvm
 from runner.errors import Unsupported
 from runner.graph import prepare_file
 from runner.tensors import Signature, Tensor
@@ -109,6 +109,21 @@ def test_each_dot_instruction_builds_and_is_exact_where_it_can_run(cli, pictures
     done = cli(*TINY, *folder(pictures), "backend=tvm", "quant=int8", "batch_size=3", target)
     assert done.metrics["artifact_mb"] > 0.1
     assert done.record["status"] == "built" or done.metrics["precision_share"] == 1
+
+
+def registers_of(names):
+    tvm = import_tvm()
+    from runner.backends.tvm.build import processor
+
+    found = [processor(tvm.target.Target({"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": n})) for n in names]
+    return [[cpu.lanes, cpu.registers] for cpu in found]
+
+
+@needs("tvm")
+def test_tiles_are_planned_for_the_registers_that_the_processor_has(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    found = Worker("test", tmp_path / "log", 120, 1).call(registers_of, ["nehalem", "znver3", "cascadelake"])
+    assert found == [[4, 16], [8, 16], [16, 32]]
 
 
 @needs("tvm")

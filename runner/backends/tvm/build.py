@@ -1,5 +1,6 @@
 """From an ONNX file to a compiled library."""
 
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -15,10 +16,12 @@ from runner.backends.tvm.tiling import DOTS, Processor
 def processor(target: tvm.target.Target) -> Processor | None:
     if target.kind.name != "llvm":
         return None
-    lanes = max(4, codegen.llvm_get_vector_width(target) // 32)
-    x86 = str(target.attrs.get("mtriple", codegen.llvm_get_system_triple())).startswith("x86")
-    dot = next((dot for feature, dot in DOTS.items() if x86 and codegen.target_has_features(feature, target)), None)
-    return Processor(lanes, 16 if x86 and lanes < 16 else 32, dot)
+    if not str(target.attrs.get("mtriple", codegen.llvm_get_system_triple())).startswith("x86"):
+        return Processor(max(4, codegen.llvm_get_vector_width(target) // 32), 32, None)
+    has = partial(codegen.target_has_features, target=target)
+    # TVM's own vector width is 512 bits for every x86 processor.
+    lanes, registers = (16, 32) if has("avx512f") else (8, 16) if has("avx") else (4, 16)
+    return Processor(lanes, registers, next((dot for feature, dot in DOTS.items() if has(feature)), None))
 
 
 def fuse(graph: Path, target: tvm.target.Target) -> tuple[tvm.IRModule, dict[str, str]]:
