@@ -25,8 +25,9 @@ rows = [
         not own["stages"]["export"]["cached"],
         bool(own["mlflow_run_id"]),
         f"{own['metrics']['latency_p50_ms'] / median(alone):.2f}",
+        f"{own['execution']['others_cpu_share']:.0%}",
     ]
     for code, own in zip(codes, records, strict=True)
 ]
-print(table(["Exit code", "Exported", "In MLflow", "Latency, as a multiple of alone"], rows))
+print(table(["Exit code", "Exported", "In MLflow", "Latency, as a multiple of alone", "Others' CPU"], rows))
 print("Alone:", ", ".join(f"{ms:.1f}" for ms in alone), "ms")
