@@ -9,6 +9,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from itertools import count
 from pathlib import Path
 from time import perf_counter, sleep
 
@@ -81,15 +82,24 @@ def trial(home, job, delay):
     return {"seconds": seconds, "killed": killed, "finished": finished, "problems": problems, "figures": figures}
 
 
+def kill(home, job, share, length):
+    """A sweep that ends before its moment is run again, and killed at the same share of the time that it took."""
+    for attempt in count():
+        own = trial(home / str(attempt), job, share * length)
+        if own["killed"] or own["problems"]:
+            return own
+        length = own["seconds"]
+
+
 with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
     root = Path(scratch)
     job = small_job(root)
     calm = list(pool.map(lambda number: trial(root / f"calm{number}", job, None), range(options.jobs)))
     # One moment in each equal stretch of the sweep.
     draw, length = random.Random(0), min(own["seconds"] for own in calm)
-    delays = [length * (number + draw.random()) / options.kills for number in range(options.kills)]
+    shares = [(number + draw.random()) / options.kills for number in range(options.kills)]
     rows = []
-    for own in pool.map(lambda pair: trial(root / f"kill{pair[0]}x", job, pair[1]), enumerate(delays)):
+    for own in pool.map(lambda pair: kill(root / f"kill{pair[0]}", job, pair[1], length), enumerate(shares)):
         problems = own["problems"] + ["accuracy differs"] * (own["figures"] != calm[0]["figures"])
         rows.append([f"{own['seconds']:.1f}" if own["killed"] else "ended first", own["finished"], ", ".join(problems)])
         print(rows[-1], file=sys.stderr)
