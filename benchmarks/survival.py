@@ -9,7 +9,6 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from itertools import count
 from pathlib import Path
 from time import perf_counter, sleep
 
@@ -84,11 +83,8 @@ def trial(home, job, delay):
 
 def kill(home, job, share, length):
     """A sweep that ends before its moment is run again, and killed at the same share of the time that it took."""
-    for attempt in count():
-        own = trial(home / str(attempt), job, share * length)
-        if own["killed"] or own["problems"]:
-            return own
-        length = own["seconds"]
+    own = trial(home / "try", job, share * length)
+    return own if own["killed"] or own["problems"] else kill(home / "again", job, share, own["seconds"])
 
 
 with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:

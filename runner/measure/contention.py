@@ -4,11 +4,12 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from time import monotonic
 
 import psutil
-from filelock import ReadWriteLock, Timeout
+from filelock import FileLock, ReadWriteLock, Timeout
 
 BUSY_SHARE = 0.15
 
@@ -36,6 +37,7 @@ class MachineTurn:
             folder.chmod(0o777)
             path.chmod(0o666)
         self._lock = ReadWriteLock(path, is_singleton=False)
+        self._door = FileLock(folder / "door.lock", mode=0o666)
         self._on_wait, self._background = on_wait, background or Background()
 
     @contextmanager
@@ -44,7 +46,8 @@ class MachineTurn:
         if wait:
             self._background.pause(True)
             try:
-                self._take(self._lock.acquire_read)
+                with self._at_the_front():
+                    self._take(self._lock.acquire_read)
             finally:
                 self._background.pause(False)
         try:
@@ -59,19 +62,30 @@ class MachineTurn:
         self._background.settle()
         self._lock.release()
         yield
-        self._take(self._lock.acquire_read)
+        with self._at_the_front():
+            self._take(self._lock.acquire_read)
 
     @contextmanager
     def measuring(self) -> Iterator[None]:
         """Only inside `working`, and never while holding a cache lock that a working run may wait for."""
         self._background.settle()
         self._lock.release()
-        self._take(self._lock.acquire_write)
+        with self._at_the_front():
+            self._take(self._lock.acquire_write)
+            try:
+                yield
+            finally:
+                self._lock.release()
+                self._take(self._lock.acquire_read)
+
+    @contextmanager
+    def _at_the_front(self) -> Iterator[None]:
+        """The others wait at a plain lock. Waiting for the shared one takes enough of a core to spoil a timing."""
+        self._take(partial(self._door.acquire, poll_interval=0.25))
         try:
             yield
         finally:
-            self._lock.release()
-            self._take(self._lock.acquire_read)
+            self._door.release()
 
     def _take(self, acquire: Callable[..., object]) -> None:
         while True:

@@ -1,5 +1,6 @@
 import threading
 import time
+from contextlib import nullcontext
 from itertools import chain, repeat
 
 import numpy as np
@@ -68,3 +69,22 @@ def test_measuring_waits_for_other_runs_to_stop_working(tmp_path, monkeypatch):
             events.append("measured")
     other.join()
     assert events == ["worked", "measured"]
+
+
+def test_a_run_that_comes_later_starts_no_work_before_a_waiting_one_has_measured(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    events, waits = [], {"measured": threading.Event(), "worked": threading.Event()}
+
+    def run(event):
+        turn = MachineTurn(waits[event].set)
+        with turn.working(), turn.measuring() if event == "measured" else nullcontext():
+            events.append(event)
+
+    threads = {event: threading.Thread(target=run, args=[event]) for event in waits}
+    with MachineTurn().working():
+        for event, thread in threads.items():
+            thread.start()
+            assert waits[event].wait(10)
+    for thread in threads.values():
+        thread.join()
+    assert events == ["measured", "worked"]
