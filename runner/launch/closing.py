@@ -60,15 +60,23 @@ def upload_sweep(tracker: Tracker, summary: Summary, house: House | None = None)
     for run in (run for run in summary.runs if run.awaits_upload):
         if not tracker.log(plots.with_plots(run, latency=True), patient=not summary.interrupted):
             break
-    runs = {run.id: run for run in summary.runs}
-    for verdict in summary.verdict if house and house.ships and not summary.interrupted else ():
-        if house and verdict.run:
-            ship_run(house, tracker, runs[verdict.run], summary.gate)
-            verdict.shipped = runs[verdict.run].shipped
+    if house and house.ships and not summary.interrupted:
+        _ship_winners(house, tracker, summary)
     tracker.forget_failure(summary)
     publish(summary)
     tracker.log_sweep(summary)
     publish(summary)
+
+
+def _ship_winners(house: House, tracker: Tracker, summary: Summary) -> None:
+    runs = {run.id: run for run in summary.runs}
+    for run in summary.runs:
+        if run.shipped.pop("failure", None):  # of an earlier attempt, whose winner may be another
+            run.save()
+    for verdict in summary.verdict:
+        if verdict.run:
+            ship_run(house, tracker, runs[verdict.run], summary.gate)
+            verdict.shipped = runs[verdict.run].shipped
 
 
 def ship_run(house: House, tracker: Tracker, record: Record, outcome: dict) -> None:

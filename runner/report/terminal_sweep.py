@@ -28,7 +28,8 @@ def show_sweep(summary: Summary) -> None:
     console.print()
     if summary.interrupted:
         console.print(Text(f"Interrupted, with {len(summary.missing)} cells not begun.", "bold yellow"))
-    if summary.overrides and (summary.interrupted or any(run.status == "failed" for run in summary.runs)):
+    unshipped = summary.gate.get("passed", True) and any("failure" in run.shipped for run in summary.runs)
+    if summary.overrides and (summary.interrupted or unshipped or any(run.status == "failed" for run in summary.runs)):
         terminal.link(console, "Resume", command_line([program("runner"), f"resume={summary.folder}"]))
     if summary.runs:
         terminal.link(console, "Report", str(Path(summary.folder) / REPORT))

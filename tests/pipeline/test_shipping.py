@@ -1,10 +1,12 @@
 import shutil
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from runner.records.record import Record
 from runner.records.spreadsheet import read_csv
 from tests.conftest import TINY
 from tests.pipeline.test_run import folder
@@ -49,3 +51,17 @@ def test_so_does_one_that_runs_in_pytorch(shipped, pictures):
     run, model = shipped(*TINY, *folder(pictures), "backend=torch")
     answers = model.predict([pictures / name for name in run.answers])
     assert list(map(str, answers["class"])) == list(run.answers.values())
+
+
+def test_resuming_ships_the_winner_and_forgets_that_an_earlier_one_was_not_shipped(cli, digits, tmp_path):
+    with mock.patch("runner.launch.closing.ship", shutil.copyfile):  # any function that fails in the worker
+        first = cli("--multirun", *digits, "top_k=1,2", f"output_dir={tmp_path}", "tracking.uri=null", "ship=true")
+    assert (first.code, "was not shipped" in first.text, f"resume={first.folder}" in first.text) == (1, True, True)
+    for run in map(Record.load, first.folder.glob("*/result.json")):  # either may have been the earlier winner
+        run.shipped = first.summary["verdict"][0]["shipped"]
+        run.save()
+
+    done = cli(f"resume={first.folder}")
+    assert done.code == 0, done.text
+    assert sorted(list(run["shipped"]) for run in done.summary["runs"]) == [[], ["uri"]]
+    assert not any("failure" in Record.load(path).shipped for path in first.folder.glob("*/result.json"))
