@@ -2,12 +2,13 @@
 
 import json
 import site
+import sys
 from importlib import metadata
 from pathlib import Path
 from urllib.parse import urlparse
 
 from runner.errors import Unsupported
-from runner.shell import command_line, program
+from runner.shell import command_line
 
 DISTRIBUTION = "vision-deploy-runner"
 
@@ -60,4 +61,4 @@ def install_command(extra: str) -> str:
         words.append(f"{folder}[{extra}]")
     elif url:
         words = [f"{DISTRIBUTION}[{extra}] @ {url}"]
-    return command_line([program("pip"), "install", *words])
+    return command_line([sys.executable, "-m", "pip", "install", *words])

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -61,6 +62,7 @@ def test_the_install_command_names_where_this_copy_came_from(monkeypatch, origin
         metadata, "distribution", lambda name: SimpleNamespace(read_text=lambda file: json.dumps(origin))
     )
     assert install_command("tvm").endswith(ending)
+    assert shlex.split(install_command("tvm"))[:4] == [sys.executable, "-m", "pip", "install"]
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="there is no bash")
