@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
@@ -121,5 +122,6 @@ def _tags(record: Record) -> dict[str, str]:
 
 
 def _plain(text: str) -> str:
-    """The run page shows its note as Markdown, where an indented block is plain text."""
-    return "    " + " ".join(text.split())
+    """The run page shows its note as Markdown, where an indented block is plain text, and is not wrapped."""
+    lines = textwrap.wrap(" ".join(text.split()), 80, break_long_words=False, break_on_hyphens=False)
+    return "\n".join(f"    {line}" for line in lines)
