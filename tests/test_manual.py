@@ -13,7 +13,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from tests.conftest import ROOT, TINY, Outcome, kill_family, wait_for
+from tests.conftest import ROOT, TINY, Outcome, gone, kill_family, wait_for
 from tests.pipeline.test_run import needs_compiler
 from tests.tracking.stores import free_port
 from tests.tracking.test_server import answers
@@ -49,7 +49,7 @@ def test_the_readmes_commands(cli, project, digits, tmp_path, output_dir):
     assert verdicts
 
 
-def test_ui_serves_what_a_run_logged(cli, tmp_path):
+def test_ui_serves_what_a_run_logged_and_ends_with_its_command(cli, tmp_path):
     assert ["ui"] in readme_commands()
     assert cli("ui", "--output-dir", tmp_path).refused("Nothing has been logged")
     run_id, port = (
@@ -60,6 +60,9 @@ def test_ui_serves_what_a_run_logged(cli, tmp_path):
     try:
         wait_for(lambda: answers(f"http://127.0.0.1:{port}") or process.poll() is not None)
         assert b"FAILED" in urlopen(f"http://127.0.0.1:{port}/api/2.0/mlflow/runs/get?run_id={run_id}").read()
+        server = process.children(recursive=True)
+        process.kill()
+        wait_for(lambda: all(map(gone, server)), 20)
     finally:
         kill_family(process)
 

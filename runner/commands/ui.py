@@ -4,12 +4,15 @@ import argparse
 import os
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 from runner.commands.options import add_output_dir
 from runner.errors import UsageError
 from runner.records.redaction import redact
 from runner.report.links import LOCAL_PORT, page_of
 from runner.tracking.store import DATABASE, Store
+from runner.workers import lifeline
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,4 +31,11 @@ def run(options: argparse.Namespace) -> int:
     where = ["--backend-store-uri", store.uri, "--host", "127.0.0.1", "--port", str(options.port), "--workers", "1"]
     # Its job runners serve only its GenAI features, and take longer to start than the server does.
     environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}
-    return subprocess.run([sys.executable, "-m", "mlflow", "ui", *where], env=environment).returncode
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, "-m", "mlflow", "ui", *where]
+        server = subprocess.Popen(command, env=environment, start_new_session=True)
+        cut = lifeline.tie(server.pid, Path(scratch))
+        try:
+            return server.wait()
+        finally:
+            cut()
