@@ -4,8 +4,6 @@ import argparse
 import os
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 from runner.commands.options import add_output_dir
 from runner.errors import UsageError
@@ -31,11 +29,9 @@ def run(options: argparse.Namespace) -> int:
     where = ["--backend-store-uri", store.uri, "--host", "127.0.0.1", "--port", str(options.port), "--workers", "1"]
     # Its job runners serve only its GenAI features, and take longer to start than the server does.
     environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}
-    with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, "-m", "mlflow", "ui", *where]
-        server = subprocess.Popen(command, env=environment, start_new_session=True)
-        cut = lifeline.tie(server.pid, Path(scratch))
-        try:
-            return server.wait()
-        finally:
-            cut()
+    server = subprocess.Popen([sys.executable, "-m", "mlflow", "ui", *where], env=environment, start_new_session=True)
+    cut = lifeline.tie(server.pid)
+    try:
+        return server.wait()
+    finally:
+        cut()

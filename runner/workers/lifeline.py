@@ -1,4 +1,4 @@
-"""Ends a worker and all that it started when this process ends, however that happens."""
+"""Ends a child process and all that it started when this process ends, however that happens."""
 
 import subprocess
 import sys
@@ -6,15 +6,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 
-def tie(pid: int, scratch: Path) -> Callable[[], None]:
+def tie(pid: int, *scratch: Path) -> Callable[[], None]:
     """`pid` leads a process group of its own. Returns what cuts the line at once."""
     if sys.platform == "win32":
         return _job_object(pid)
     # The shell's input closes when this process does. A thread in the worker could be kept from the GIL.
-    script = 'read line; kill -s KILL -- "-$0"; rm -rf -- "$1"'
+    script = 'read line; kill -s KILL -- "-$0"; rm -rf -- "$@"'
     quiet = subprocess.DEVNULL
     watch = subprocess.Popen(
-        ["/bin/sh", "-c", script, str(pid), scratch],
+        ["/bin/sh", "-c", script, str(pid), *scratch],
         stdin=subprocess.PIPE,
         stdout=quiet,
         stderr=quiet,
